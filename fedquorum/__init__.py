@@ -1,0 +1,1 @@
+"""Federated learning in which no party has to be trusted."""

@@ -1,0 +1,1 @@
+"""Reading a run: history, verification by replay, the report and the explorer."""

@@ -1,0 +1,1 @@
+"""Keys, blocks, PBFT, the EVM and their storage."""

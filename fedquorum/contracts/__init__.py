@@ -1,0 +1,1 @@
+"""Vyper sources, their compiled artefacts and typed bindings."""

@@ -1,0 +1,21 @@
+"""Every error that fedquorum raises on purpose. Each message names its cause."""
+
+
+class FedquorumError(Exception):
+    """Base of the errors that are shown to users without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(FedquorumError):
+    """A setting, argument or file cannot be used."""
+
+    exit_status = 2
+
+
+class RunError(FedquorumError):
+    """A run could not go on."""
+
+
+class RuleError(FedquorumError):
+    """A message, update or block breaks the protocol's rules."""

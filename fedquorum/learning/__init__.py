@@ -1,0 +1,1 @@
+"""The PyTorch side: tasks, data, local training and the measuring of updates."""

@@ -1,0 +1,1 @@
+"""One member's process: it runs the round over MQTT."""

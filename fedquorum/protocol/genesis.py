@@ -1,0 +1,72 @@
+"""The genesis: all that members agree on before the first round, and all that an auditor trusts."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from fedquorum.config.network import MOST_VALIDATORS, Resources
+from fedquorum.config.rules import Parts, Rules
+from fedquorum.config.section import MOST_DEVICES
+from fedquorum.config.settings import Name
+from fedquorum.config.training import Training
+from fedquorum.protocol.encoding import Hash, Natural
+from fedquorum.protocol.records import RoundState
+from fedquorum.protocol.weights import Layout
+
+Address = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
+
+
+class Member(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    address: Address
+    samples: Natural
+    """The size of its shard, as it declares it."""
+    grade: Natural
+    """How close its data is to everyone's, out of ONE; ONE where the strategy does not grade."""
+
+
+class Extension(Struct, frozen=True, forbid_unknown_fields=True):
+    """The finished run that a genesis carries on."""
+
+    genesis: Hash
+    block: Hash
+
+
+class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    created: Annotated[int, Meta(ge=0, lt=2**40)]
+    """Unix time in seconds."""
+    members: Annotated[tuple[Member, ...], Meta(min_length=1, max_length=MOST_DEVICES)]
+    validators: Annotated[int, Meta(ge=1, le=MOST_VALIDATORS)]
+    """How many members, from the first on, validate."""
+    rounds: Natural
+    """The number of the last round."""
+    seed: Natural
+    strategy: str
+    parts: Parts
+    """Every part by name, so that a later change of a preset leaves this run as it is."""
+    parts_code: Hash | None
+    """The hash of the user's file of parts, if there is one."""
+    rules: Rules
+    training: Training
+    resources: Resources
+    layout: Layout
+    frozen: Hash | None
+    """The blob of tensors that are never trained or sent, if there are any."""
+    contracts: Hash
+    start: RoundState
+    extends: Extension | None = None
+
+    def __post_init__(self) -> None:
+        count, start = len(self.members), self.start
+        if self.validators > count:
+            raise ValueError("there are more validators than members")
+        if len({member.address for member in self.members}) < count:
+            raise ValueError("two members have the same key")
+        if len({member.name for member in self.members}) < count:
+            raise ValueError("two members have the same name")
+        vectors = (start.ages, start.compute_shares, start.bandwidth_shares, *start.memory.values())
+        if (
+            any(len(vector) != count for vector in vectors)
+            or max(start.invited, default=0) >= count
+        ):
+            raise ValueError("the first round's state does not fit the members")

@@ -1,0 +1,71 @@
+"""The work that a round asks of a member, stated without PyTorch.
+
+A learner keeps nothing between calls, so a restart, another process or another machine of the
+same kind gives the same result.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedquorum.protocol.records import Figures, RoundState
+from fedquorum.protocol.weights import Weights
+
+Metrics = dict[str, float]
+Pace = Callable[[int], None]
+"""Called after each batch with its number of samples; it returns when training may go on."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    state: RoundState
+    model: Weights
+    previous_model: Weights | None
+    """Given only to a learner that `needs_previous_model`."""
+    kept: Weights | None
+    """What this device's last training asked to keep."""
+    overheard: Mapping[int, Weights] = field(default_factory=dict)
+    """This round's updates of the devices that the learner `listens_to`."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    update: Weights
+    loss: float
+    """What the device reports in its header."""
+    kept: Weights | None = None
+    metrics: Metrics = field(default_factory=dict)
+    """For the node's own log only, such as `personal_accuracy`."""
+
+
+@dataclass(frozen=True)
+class Sealed:
+    state: RoundState
+    model: Weights
+    previous_model: Weights | None
+    updates: Mapping[int, Weights]
+    """By device, in member order."""
+    arrival: Sequence[int]
+    """The same devices, in the order in which their headers reached this validator."""
+
+
+class Learner(Protocol):
+    """One member's model and data."""
+
+    @property
+    def needs_previous_model(self) -> bool:
+        """Whether training reads the previous model, which a device must then fetch."""
+
+    def listens_to(self, state: RoundState) -> Sequence[int]:
+        """The devices whose updates a staged attacker waits for; none for an honest device."""
+
+    def train(self, assignment: Assignment, pace: Pace) -> Trained: ...
+
+    def planned_samples(self, samples: int) -> int:
+        """How many samples a device with a shard of this size processes in a round."""
+
+    def measure(self, sealed: Sealed) -> Figures:
+        """A validator's figures for the sealed updates, on its validation data."""
+
+    def evaluate(self, model: Weights) -> Metrics:
+        """The model's figures on the test data. They never reach the chain or any decision."""

@@ -1,0 +1,1 @@
+"""Pure maths: rankings, Shapley values, heterogeneity grades and allocation."""

@@ -1,0 +1,1 @@
+"""Ways to run a network: local processes, one process, staged faults and comparisons."""
