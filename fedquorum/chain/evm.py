@@ -1,0 +1,316 @@
+"""The EVM under Shanghai's rules, with free gas. No other module imports py-evm.
+
+Block 0 holds the deployed contracts. It follows from the genesis, so it is never stored. Every
+later block holds one transaction, from its proposer to the ledger.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fedquorum.chain.charter import Charter
+from fedquorum.chain.execution import Execution
+from fedquorum.chain.keys import Key
+from fedquorum.chain.store import Store
+from fedquorum.contracts import bindings
+from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, keccak256
+from fedquorum.errors import InputError, RuleError
+
+# These imports raise the recursion limit so far that deeply nested input would crash Python.
+# The contracts call two deep and no other code is ever run, so the usual limit is enough.
+_recursion_limit = sys.getrecursionlimit()
+try:
+    import rlp
+    from eth.abc import ComputationAPI, StateAPI
+    from eth.db.atomic import AtomicDB
+    from eth.db.backends.base import BaseDB
+    from eth.exceptions import Revert
+    from eth.vm.execution_context import ExecutionContext
+    from eth.vm.forks.shanghai import ShanghaiVM
+    from eth.vm.forks.shanghai.blocks import ShanghaiBlockHeader as Header
+    from eth.vm.forks.shanghai.state import ShanghaiState
+    from eth.vm.forks.shanghai.transactions import ShanghaiLegacyTransaction as Transaction
+    from eth.vm.message import Message
+    from eth_bloom import BloomFilter
+    from eth_keys.exceptions import BadSignature
+    from eth_typing import Address
+    from eth_utils import ValidationError
+finally:
+    sys.setrecursionlimit(_recursion_limit)
+
+__all__ = ["BLOCK_GAS", "CallError", "Evm", "Header", "Transaction"]
+
+BLOCK_GAS = 30_000_000
+# Settling 1,024 members takes a little over half of this.
+TRANSACTION_GAS = 10_000_000
+_NOBODY = bytes(20)
+_ERROR_SELECTOR = keccak256(b"Error(string)")[:4]
+
+
+class CallError(RuleError):
+    def __init__(self, message: str, revert_data: bytes | None = None) -> None:
+        super().__init__(message)
+        self.revert_data = revert_data
+
+
+class Evm:
+    """Works on top of the store's head, wherever that is, and stores nothing itself."""
+
+    def __init__(self, charter: Charter, store: Store) -> None:
+        genesis = charter.geneses[0]
+        if genesis.contracts != bindings.CODE_HASH:
+            raise InputError(
+                f"the genesis names the contracts {genesis.contracts}, "
+                f"but this version of fedquorum has {bindings.CODE_HASH}"
+            )
+        # Above the ids of public chains, and exact in JavaScript's numbers.
+        self.chain_id = 2**40 + int(charter.hash[:10], 16)
+        self._genesis, self._store = genesis, store
+
+        addresses = [member.address for member in genesis.members]
+        deployments = {
+            MEMBERSHIP.address: bindings.membership_deployment(
+                charter.hash, genesis.validators, addresses
+            ),
+            LEDGER.address: bindings.ledger_deployment(genesis.start.model),
+        }
+        draft = self._draft(0, extra_data=bytes.fromhex(charter.hash))
+        nodes = _Nodes(None, {})
+        state = self._state(nodes, draft)
+        for address, code in deployments.items():
+            message = Message(
+                2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
+            )
+            state.computation_class.apply_create_message(
+                state, message, _free_context(state, _NOBODY)
+            ).raise_if_error()
+        state.persist()
+        self._first_nodes = nodes.writes
+        self._first_header: Header = draft.copy(state_root=state.state_root)
+        if store.height and self.header(1).parent_hash != self._first_header.hash:
+            raise InputError(f"{store.name} holds the chain of another genesis")
+
+    def sign(self, key: Key, calldata: bytes) -> bytes:
+        """The raw transaction with which the key's owner proposes the next block."""
+        state = self.state(self._store.height)
+        fields = _expected_fields(state.get_nonce(_address(key.address)), calldata).values()
+        signature = key.sign(keccak256(rlp.encode([*fields, self.chain_id, 0, 0])))
+        r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:64])
+        return bytes(rlp.encode([*fields, 35 + 2 * self.chain_id + signature[64], r, s]))
+
+    def execute(
+        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes
+    ) -> Execution:
+        """Run the next block. Raise `RuleError` unless the transaction is the expected one."""
+        if not 0 <= proposer < self._genesis.validators:
+            raise RuleError(f"the proposer {proposer} is no validator")
+        if len(extra) != 32:
+            raise RuleError("a block's extra data must be 32 bytes")
+        parent = self.header(self._store.height)
+        height, sender = parent.block_number + 1, _address(self._genesis.members[proposer].address)
+        draft = self._draft(
+            height,
+            parent_hash=parent.hash,
+            state_root=parent.state_root,
+            coinbase=sender,
+            extra_data=extra,
+        )
+        nodes = _Nodes(self._store, self._first_nodes)
+        state = self._state(nodes, draft)
+        checked = self._check(transaction, sender, state.get_nonce(sender), calldata)
+        computation = state.apply_transaction(checked)
+        if computation.is_error:
+            raise RuleError(f"the block's transaction fails: {_failure(computation)}")
+        state.persist()
+
+        gas_used = ShanghaiVM.finalize_gas_used(checked, computation)
+        logs = tuple(
+            Log(height, position, address, tuple(map(bindings.word, topics)), data)
+            for position, (address, topics, data) in enumerate(computation.get_log_entries())
+        )
+        bloom = _bloom(logs)
+        header = draft.copy(
+            state_root=state.state_root,
+            transaction_root=_root_of_one(transaction),
+            receipt_root=_root_of_one(_receipt(gas_used, bloom, logs)),
+            bloom=bloom,
+            gas_used=gas_used,
+        )
+        return Execution(
+            block_hash=header.hash.hex(),
+            state_root=header.state_root.hex(),
+            gas_used=gas_used,
+            header=rlp.encode(header),
+            transaction_hash=keccak256(transaction),
+            writes=nodes.writes,
+            logs=logs,
+        )
+
+    def header(self, height: int) -> Header:
+        if height == 0:
+            return self._first_header
+        encoded = self._store.header(height)
+        if encoded is None:
+            raise InputError(
+                f"{self._store.name} holds no EVM block {height}: only validators keep them"
+            )
+        return self._decode_stored(encoded, Header, height)  # type: ignore[no-any-return]
+
+    def transaction(self, height: int) -> Transaction:
+        encoded = self._store.block(height).block.transaction
+        return self._decode_stored(encoded, Transaction, height)  # type: ignore[no-any-return]
+
+    def block_size(self, height: int) -> int:
+        """The length of the EVM block as RLP, with its empty uncles and withdrawals."""
+        transactions = [self.transaction(height)] if height else []
+        return len(rlp.encode([self.header(height), transactions, [], []]))
+
+    def state(self, height: int) -> StateAPI:
+        """A scratch copy of the state after a block."""
+        return self._state(_Nodes(self._store, self._first_nodes), self.header(height))
+
+    def call(
+        self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int
+    ) -> tuple[bytes, int]:
+        """The output of a call after a block and the gas that it took, or `CallError`."""
+        state = self.state(height)
+        if to in state.computation_class.get_precompiles():
+            # In Python, some take minutes for the gas that a call may have.
+            raise CallError("precompiled contracts cannot be called")
+        intrinsic = Transaction(0, 0, gas, to, 0, calldata, 0, 0, 0).intrinsic_gas
+        if gas < intrinsic:
+            raise CallError(f"intrinsic gas too low: the call needs {intrinsic}")
+        code = state.get_code(Address(to))
+        message = Message(gas - intrinsic, Address(to), Address(sender), 0, calldata, code)
+        computation = state.computation_class.apply_message(
+            state, message, _free_context(state, sender)
+        )
+        if computation.is_error:
+            raise _failure(computation)
+        return computation.output, intrinsic + computation.get_gas_used()
+
+    def _draft(self, height: int, **fields: Any) -> Header:
+        return Header(
+            difficulty=0,
+            block_number=height,  # type: ignore[arg-type]
+            gas_limit=BLOCK_GAS,
+            timestamp=self._genesis.created + height,
+            nonce=bytes(8),
+            base_fee_per_gas=0,
+            **fields,
+        )
+
+    def _state(self, nodes: "_Nodes", header: Header) -> StateAPI:
+        context = ExecutionContext(
+            coinbase=header.coinbase,
+            timestamp=header.timestamp,
+            block_number=header.block_number,
+            difficulty=header.difficulty,
+            mix_hash=header.mix_hash,
+            gas_limit=header.gas_limit,
+            prev_hashes=(),  # Neither contract asks for a block's hash.
+            chain_id=self.chain_id,
+            base_fee_per_gas=header.base_fee_per_gas,
+        )
+        return ShanghaiState(AtomicDB(nodes), context, header.state_root)
+
+    def _check(self, encoded: bytes, sender: bytes, nonce: int, calldata: bytes) -> Transaction:
+        # Its other fields take at most 120 bytes.
+        if len(encoded) > len(calldata) + 128:
+            raise RuleError("the block's transaction is longer than the one expected")
+        transaction: Transaction = _decode(encoded, Transaction)
+        for name, expected in _expected_fields(nonce, calldata).items():
+            if transaction[name] != expected:
+                raise RuleError(f"the block's transaction has the wrong {name.replace('_', ' ')}")
+        if transaction.v - 2 * self.chain_id not in (35, 36):
+            raise RuleError("the block's transaction has the wrong chain id")
+        try:
+            transaction.validate()
+        except (ValidationError, BadSignature):
+            raise RuleError("the block's transaction has an invalid signature") from None
+        if transaction.sender != sender:
+            raise RuleError("the block's transaction is not signed by its proposer")
+        return transaction
+
+    def _decode_stored(self, encoded: bytes, kind: type, height: int) -> Any:
+        try:
+            return _decode(encoded, kind)
+        except RuleError as error:
+            raise InputError(f"block {height} of {self._store.name} is damaged: {error}") from None
+
+
+class _Nodes(BaseDB):
+    """The state trie's nodes. New ones collect in `writes`, and none is ever deleted."""
+
+    def __init__(self, store: Store | None, first_nodes: Mapping[bytes, bytes]) -> None:
+        self._store, self._first_nodes = store, first_nodes
+        self.writes: dict[bytes, bytes] = {}
+
+    def __getitem__(self, key: bytes) -> bytes:
+        node = self.writes.get(key) or self._first_nodes.get(key)
+        if node is None and self._store:
+            node = self._store.state_node(key)
+        if node is None:
+            raise KeyError(key)
+        return node
+
+    def __setitem__(self, key: bytes, value: bytes) -> None:
+        self.writes[key] = value
+
+    def __delitem__(self, key: bytes) -> None:
+        """Past states still need the node."""
+
+
+def _address(text: str) -> Address:
+    return Address(bytes.fromhex(text.removeprefix("0x")))
+
+
+def _expected_fields(nonce: int, calldata: bytes) -> dict[str, int | bytes]:
+    """A transaction's fields up to the signature, in their order."""
+    return {
+        "nonce": nonce,
+        "gas_price": 0,
+        "gas": TRANSACTION_GAS,
+        "to": LEDGER.address,
+        "value": 0,
+        "data": calldata,
+    }
+
+
+def _decode(encoded: bytes, kind: type) -> Any:
+    try:
+        return rlp.decode(encoded, kind)
+    except (rlp.RLPException, RecursionError, TypeError):
+        what = "header" if kind is Header else "transaction"
+        raise RuleError(f"the block's {what} is malformed") from None
+
+
+def _free_context(state: StateAPI, origin: bytes) -> Any:
+    return state.get_transaction_context_class()(gas_price=0, origin=Address(origin))
+
+
+def _failure(computation: ComputationAPI) -> CallError:
+    if not isinstance(computation.error, Revert):
+        return CallError(str(computation.error))
+    output, reason = computation.output, ""
+    if output.startswith(_ERROR_SELECTOR):
+        reason = ": " + output[68 : 68 + int.from_bytes(output[36:68])].decode()
+    return CallError(f"execution reverted{reason}", output)
+
+
+# py-evm's own receipts and tries give the same bytes as the next three functions, at several
+# times the cost. A test has py-evm import the blocks.
+def _bloom(logs: Iterable[Log]) -> int:
+    distinct = {value for log in logs for value in (log.address, *log.topics)}
+    return int(BloomFilter.from_iterable(distinct))
+
+
+def _receipt(gas_used: int, bloom: int, logs: Sequence[Log]) -> bytes:
+    gas = rlp.sedes.big_endian_int.serialize(gas_used)
+    entries = [(log.address, log.topics, log.data) for log in logs]
+    return bytes(rlp.codec.encode_raw([b"\x01", gas, bloom.to_bytes(256), entries]))
+
+
+def _root_of_one(item: bytes) -> bytes:
+    """The root of a trie whose only node is the leaf for index 0."""
+    return keccak256(rlp.codec.encode_raw([b"\x20\x80", item]))
