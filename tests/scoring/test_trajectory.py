@@ -83,4 +83,6 @@ def test_sampled_values_lie_within_their_errors_of_the_exact_ones(form):
 
 @FORMS
 def test_among_hundreds_the_harmful_update_is_worth_least(form):
-    assert trajectory_values(gram(noisy_updates(300)), form, seed=0).values.argmin() == 0
+    assert (
+        trajectory_values(gram(noisy_updates(300, length=400)), form, seed=0).values.argmin() == 0
+    )

@@ -1,0 +1,56 @@
+"""Make the next model from a round's outcomes, to the same bits on every machine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.parts.combination import Contribution, add_multiple
+from fedquorum.protocol.records import Outcome
+from fedquorum.protocol.strategy import Strategy
+from fedquorum.protocol.weights import LARGEST_MAGNITUDE, Group, Layout, Weights
+from fedquorum.scoring.fixed import ONE
+from fedquorum.scoring.shapley import Floats
+
+
+def aggregate(
+    genesis: Genesis,
+    strategy: Strategy,
+    base: Weights,
+    outcomes: Sequence[Outcome],
+    update_of: Callable[[int], Weights],
+) -> Weights | None:
+    """The next model, or None in a barren round. Each update with weight is asked for once.
+
+    Statistics and counters are a plain weighted mean, never scaled: a variance then stays
+    positive, and a flag stays 0 or 1.
+    """
+    if not any(outcome.weight for outcome in outcomes):
+        return None
+    statistics, counted = np.zeros(len(base.statistics)), np.zeros(len(base.counters))
+
+    def load(device: int, outcome: Outcome) -> Contribution:
+        update = update_of(device)
+        add_multiple(statistics, outcome.weight / ONE, update.statistics)
+        # As changes, so that a counter that nobody moved stays exact however large it is.
+        add_multiple(counted, outcome.weight / ONE, update.counters - base.counters)
+        return Contribution(update.parameters, outcome.weight, outcome.scale)
+
+    updates: Iterator[Contribution] = (
+        load(device, outcome) for device, outcome in enumerate(outcomes) if outcome.weight
+    )
+    parameters = strategy.combination(base.parameters, updates, genesis.rules)
+    return Weights(
+        _bounded(parameters, "parameters", genesis.layout),
+        _bounded(statistics, "statistics", genesis.layout),
+        _bounded(np.rint(counted) + base.counters, "counters", genesis.layout),
+    )
+
+
+def _bounded(values: Floats, group: Group, layout: Layout) -> NDArray[Any]:
+    """Keep the model within what `check_update` allows, whatever the scales were."""
+    largest = LARGEST_MAGNITUDE[group]
+    result = np.empty(len(values), layout.dtype(group))
+    return np.clip(values, -largest, largest, out=result, casting="unsafe")

@@ -1,0 +1,1 @@
+"""The exchangeable parts of a strategy, a module for each kind."""

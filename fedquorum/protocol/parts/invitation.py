@@ -1,0 +1,75 @@
+"""Who is asked to train. A rule is handed the coming round, and returns `rules.invited` devices."""
+
+from collections.abc import Callable, Iterable
+from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
+from fractions import Fraction
+
+from fedquorum.protocol.parts.tally import Part, Tally, resolved
+from fedquorum.scoring.allocation import with_ceiling
+from fedquorum.scoring.fixed import ONE, apportion, to_fixed
+
+Invitation = Callable[[Tally], list[int]]
+
+# Each tier is sampled at half the rate of the one before.
+TIER_RATES = (4, 2, 1)
+
+
+def at_random(tally: Tally) -> list[int]:
+    return _shuffled(tally, range(len(tally.members)))[: resolved(tally.rules.invited)]
+
+
+def by_tiers(tally: Tally) -> list[int]:
+    """Sort devices by grade into three tiers, and sample the better tiers more."""
+    graded = sorted(range(len(tally.members)), key=lambda device: -tally.members[device].grade)
+    low, middle, _ = apportion([to_fixed(size) for size in tally.rules.tiers], len(graded))
+    tiers = (graded[:low], graded[low : low + middle], graded[low + middle :])
+    # Sainte-Laguë's method, except that every tier gets a seat before any gets a second.
+    seats = [
+        (taken == 0, Fraction(rate * len(tier), 2 * taken + 1), device)
+        for rate, tier in zip(TIER_RATES, tiers, strict=True)
+        for taken, device in enumerate(_shuffled(tally, tier))
+    ]
+    seats.sort(key=lambda seat: seat[:2], reverse=True)
+    return [device for _, _, device in seats[: resolved(tally.rules.invited)]]
+
+
+def by_softmax(tally: Tally) -> list[int]:
+    """Draw without replacement by softmax(reputation): add Gumbel noise, and take the largest."""
+    # Unlike a float's logarithm, a decimal's is rounded alike on every platform.
+    with localcontext(Context(prec=12, rounding=ROUND_HALF_EVEN)):
+        uniforms = (
+            Decimal(1 + tally.lot("invitation", device) % (ONE - 1)) / ONE
+            for device in range(len(tally.members))
+        )
+        keys = [
+            (-uniform.ln()).ln() - Decimal(reputation) / ONE
+            for uniform, reputation in zip(uniforms, tally.reputations, strict=True)
+        ]
+    return sorted(range(len(keys)), key=keys.__getitem__)[: resolved(tally.rules.invited)]
+
+
+def by_importance(tally: Tally) -> list[int]:
+    """Invite each device with a probability in proportion to its reputation, but at most 1."""
+    claims = [max(reputation, 1) for reputation in tally.reputations]
+    probabilities = with_ceiling(claims, resolved(tally.rules.invited) * ONE, ONE)
+    tally.memory["probability"] = probabilities
+    # Systematic sampling: lay the probabilities end to end, and pick at steps of ONE.
+    invited, position = [], tally.lot("invitation offset") % ONE
+    for device in _shuffled(tally, range(len(claims))):
+        position += probabilities[device]
+        if position >= ONE:
+            position -= ONE
+            invited.append(device)
+    return invited
+
+
+def _shuffled(tally: Tally, devices: Iterable[int]) -> list[int]:
+    return sorted(devices, key=lambda device: tally.lot("invitation", device))
+
+
+INVITATIONS: dict[str, Part[Invitation]] = {
+    "random": Part(at_random),
+    "tiers": Part(by_tiers, needs=("grades",)),
+    "softmax": Part(by_softmax, needs=("reputation",)),
+    "importance": Part(by_importance, needs=("reputation",)),
+}

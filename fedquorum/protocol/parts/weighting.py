@@ -1,0 +1,72 @@
+"""How much each selected update counts. Weights are in proportion to a rule's claims."""
+
+from collections.abc import Callable
+
+from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, divide, min_max
+from fedquorum.scoring.fixed import ONE, to_fixed
+
+Weighting = Callable[[Tally], ByDevice]
+
+
+def by_samples(tally: Tally) -> ByDevice:
+    return {device: tally.members[device].samples for device in tally.selected}
+
+
+def by_capped_samples(tally: Tally) -> ByDevice:
+    return {device: tally.criteria[device].samples for device in tally.selected}
+
+
+def by_score(tally: Tally) -> ByDevice:
+    return divide({device: tally.scores[device] for device in tally.selected})
+
+
+def by_reputation(tally: Tally) -> ByDevice:
+    """A reputation below zero counts as zero, and if all do, the weights are equal."""
+    return divide({device: max(tally.reputations[device], 0) for device in tally.selected})
+
+
+def by_reputation_and_samples(tally: Tally) -> ByDevice:
+    return _mix(by_reputation(tally), by_capped_samples(tally), ONE // 2)
+
+
+def by_importance(tally: Tally) -> ByDevice:
+    """Reputation over the probability of being invited, where the invitation keeps one."""
+    probabilities = tally.memory.get("probability") or [ONE] * len(tally.members)
+    return {
+        device: claim * ONE // max(probabilities[device], 1)
+        for device, claim in by_reputation(tally).items()
+    }
+
+
+def by_value(tally: Tally) -> ByDevice:
+    return min_max({device: tally.values[device] for device in tally.selected})
+
+
+def by_grade(tally: Tally) -> ByDevice:
+    return divide({device: tally.members[device].grade for device in tally.selected})
+
+
+def fused(tally: Tally) -> ByDevice:
+    return _mix(by_value(tally), by_grade(tally), to_fixed(tally.rules.value_weight))
+
+
+def _mix(first: ByDevice, second: ByDevice, part_of_first: int) -> ByDevice:
+    first, second = divide(first), divide(second)
+    return {
+        device: part_of_first * first[device] + (ONE - part_of_first) * second[device]
+        for device in first
+    }
+
+
+WEIGHTINGS: dict[str, Part[Weighting]] = {
+    "equal": Part(lambda tally: dict.fromkeys(tally.selected, 1)),
+    "samples": Part(by_samples),
+    "capped-samples": Part(by_capped_samples),
+    "score": Part(by_score),
+    "reputation": Part(by_reputation, needs=("reputation",)),
+    "reputation-and-samples": Part(by_reputation_and_samples, needs=("reputation",)),
+    "importance": Part(by_importance, needs=("reputation",)),
+    "value": Part(by_value, needs=("valuation",)),
+    "grade": Part(by_grade, needs=("grades",)),
+    "fused": Part(fused, needs=("valuation", "grades")),
+}
