@@ -19,7 +19,9 @@ _MACHINE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUS
 class Database:
     def __init__(self, path: Path | None, schema: str, *, read_only: bool) -> None:
         self.name = str(path or "the store in memory")
-        self._path, self._schema, self._read_only = path, schema, read_only
+        # SQLite keeps its log beside the file itself, not beside a link to it.
+        self._path = path = path and path.resolve()
+        self._schema, self._read_only = schema, read_only
         self._resting: tuple[int, int] | None = None
         with self._explained():
             if path is None:
@@ -50,15 +52,15 @@ class Database:
             if not self._read_only:
                 # An open reader keeps the log from being removed; the file is complete anyway.
                 self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        self._read_only = True
+        self._read_only = True  # So that closing again does nothing.
 
     def _open_writer(self, path: Path) -> None:
         if not path.exists():
             # Renamed into place, so that neither a reader nor a restart meets half a schema.
-            draft = path.with_name(path.name + ".new")
+            draft = _beside(path, ".new")
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.unlink(missing_ok=True)
-            with closing(_connect(draft.resolve().as_uri())) as connection:
+            with closing(_connect(draft.as_uri())) as connection:
                 connection.executescript(f"BEGIN; {self._schema} COMMIT;")
             draft.replace(path)
         self._open(path, "mode=rw")
@@ -83,13 +85,13 @@ class Database:
             self._open(path, "immutable=1")
 
     def _open(self, path: Path, options: str, pragma: str = "") -> None:
-        self._connection = _connect(f"{path.resolve().as_uri()}?{options}")
+        self._connection = _connect(f"{path.as_uri()}?{options}")
         try:
             self._connection.execute(pragma)
             with closing(sqlite3.connect(":memory:")) as model:
                 expected = model.executescript(self._schema).execute(_SCHEMA_QUERY).fetchall()
             if self._connection.execute(_SCHEMA_QUERY).fetchall() != expected:
-                raise InputError(f"{path} is not a chain store of this version of fedquorum")
+                raise InputError(f"{self.name} is not a chain store of this version of fedquorum")
         except BaseException:
             self._connection.close()
             raise
@@ -123,7 +125,7 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 
 def _beside(path: Path, suffix: str) -> Path:
-    return Path(f"{path.resolve()}{suffix}")
+    return Path(f"{path}{suffix}")
 
 
 def _resting_stamp(path: Path) -> tuple[int, int] | None:

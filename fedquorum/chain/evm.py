@@ -5,7 +5,8 @@ later block holds one transaction, from its proposer to the ledger.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from fedquorum.chain.charter import Charter
@@ -15,30 +16,31 @@ from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
 from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, keccak256
 from fedquorum.errors import InputError, RuleError
+from fedquorum.protocol.encoding import Decoded
 
 # These imports raise the recursion limit so far that deeply nested input would crash Python.
 # The contracts call two deep and no other code is ever run, so the usual limit is enough.
 _recursion_limit = sys.getrecursionlimit()
 try:
-    import rlp
-    from eth.abc import ComputationAPI, StateAPI
+    import rlp  # type: ignore[import-untyped, unused-ignore]
+    from eth.abc import BlockHeaderAPI, ComputationAPI, StateAPI, TransactionContextAPI
     from eth.db.atomic import AtomicDB
     from eth.db.backends.base import BaseDB
     from eth.exceptions import Revert
     from eth.vm.execution_context import ExecutionContext
     from eth.vm.forks.shanghai import ShanghaiVM
-    from eth.vm.forks.shanghai.blocks import ShanghaiBlockHeader as Header
+    from eth.vm.forks.shanghai.blocks import ShanghaiBlockHeader
     from eth.vm.forks.shanghai.state import ShanghaiState
     from eth.vm.forks.shanghai.transactions import ShanghaiLegacyTransaction as Transaction
+    from eth.vm.interrupt import EVMMissingData
     from eth.vm.message import Message
-    from eth_bloom import BloomFilter
+    from eth_bloom.bloom import BloomFilter
     from eth_keys.exceptions import BadSignature
     from eth_typing import Address
-    from eth_utils import ValidationError
+    from eth_utils.exceptions import ValidationError
+    from trie.exceptions import MissingTrieNode
 finally:
     sys.setrecursionlimit(_recursion_limit)
-
-__all__ = ["BLOCK_GAS", "CallError", "Evm", "Header", "Transaction"]
 
 BLOCK_GAS = 30_000_000
 # Settling 1,024 members takes a little over half of this.
@@ -75,25 +77,25 @@ class Evm:
             LEDGER.address: bindings.ledger_deployment(genesis.start.model),
         }
         draft = self._draft(0, extra_data=bytes.fromhex(charter.hash))
-        nodes = _Nodes(None, {})
-        state = self._state(nodes, draft)
-        for address, code in deployments.items():
-            message = Message(
-                2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
-            )
-            state.computation_class.apply_create_message(
-                state, message, _free_context(state, _NOBODY)
-            ).raise_if_error()
-        state.persist()
+        nodes = _Nodes(store, {})
+        with self._state(nodes, draft) as state:
+            for address, code in deployments.items():
+                message = Message(
+                    2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
+                )
+                state.computation_class.apply_create_message(
+                    state, message, _free_context(state, _NOBODY)
+                ).raise_if_error()
+            state.persist()
         self._first_nodes = nodes.writes
-        self._first_header: Header = draft.copy(state_root=state.state_root)
+        self._first_header = draft.copy(state_root=state.state_root)
         if store.height and self.header(1).parent_hash != self._first_header.hash:
             raise InputError(f"{store.name} holds the chain of another genesis")
 
     def sign(self, key: Key, calldata: bytes) -> bytes:
         """The raw transaction with which the key's owner proposes the next block."""
-        state = self.state(self._store.height)
-        fields = _expected_fields(state.get_nonce(_address(key.address)), calldata).values()
+        nonce = self.nonce(self._store.height, _address(key.address))
+        fields = _expected_fields(nonce, calldata).values()
         signature = key.sign(keccak256(rlp.encode([*fields, self.chain_id, 0, 0])))
         r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:64])
         return bytes(rlp.encode([*fields, 35 + 2 * self.chain_id + signature[64], r, s]))
@@ -116,12 +118,12 @@ class Evm:
             extra_data=extra,
         )
         nodes = _Nodes(self._store, self._first_nodes)
-        state = self._state(nodes, draft)
-        checked = self._check(transaction, sender, state.get_nonce(sender), calldata)
-        computation = state.apply_transaction(checked)
-        if computation.is_error:
-            raise RuleError(f"the block's transaction fails: {_failure(computation)}")
-        state.persist()
+        with self._state(nodes, draft) as state:
+            checked = self._check(transaction, sender, state.get_nonce(sender), calldata)
+            computation = state.apply_transaction(checked)
+            if computation.is_error:
+                raise RuleError(f"the block's transaction fails: {_failure(computation)}")
+            state.persist()
 
         gas_used = ShanghaiVM.finalize_gas_used(checked, computation)
         logs = tuple(
@@ -146,7 +148,7 @@ class Evm:
             logs=logs,
         )
 
-    def header(self, height: int) -> Header:
+    def header(self, height: int) -> BlockHeaderAPI:
         if height == 0:
             return self._first_header
         encoded = self._store.header(height)
@@ -154,43 +156,56 @@ class Evm:
             raise InputError(
                 f"{self._store.name} holds no EVM block {height}: only validators keep them"
             )
-        return self._decode_stored(encoded, Header, height)  # type: ignore[no-any-return]
+        return self._decode_stored(encoded, ShanghaiBlockHeader, height)
 
     def transaction(self, height: int) -> Transaction:
         encoded = self._store.block(height).block.transaction
-        return self._decode_stored(encoded, Transaction, height)  # type: ignore[no-any-return]
+        return self._decode_stored(encoded, Transaction, height)
 
     def block_size(self, height: int) -> int:
         """The length of the EVM block as RLP, with its empty uncles and withdrawals."""
         transactions = [self.transaction(height)] if height else []
         return len(rlp.encode([self.header(height), transactions, [], []]))
 
-    def state(self, height: int) -> StateAPI:
-        """A scratch copy of the state after a block."""
-        return self._state(_Nodes(self._store, self._first_nodes), self.header(height))
+    def balance(self, height: int, account: bytes) -> int:
+        with self._state_after(height) as state:
+            return state.get_balance(Address(account))
 
-    def call(
-        self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int
-    ) -> tuple[bytes, int]:
-        """The output of a call after a block and the gas that it took, or `CallError`."""
-        state = self.state(height)
-        if to in state.computation_class.get_precompiles():
+    def nonce(self, height: int, account: bytes) -> int:
+        with self._state_after(height) as state:
+            return state.get_nonce(Address(account))
+
+    def code(self, height: int, account: bytes) -> bytes:
+        with self._state_after(height) as state:
+            return state.get_code(Address(account))
+
+    def storage(self, height: int, account: bytes, slot: int) -> int:
+        with self._state_after(height) as state:
+            return state.get_storage(Address(account), slot)
+
+    def call(self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int) -> bytes:
+        """The output of a call on the state after a block, or `CallError`."""
+        if to in ShanghaiState.computation_class.get_precompiles():
             # In Python, some take minutes for the gas that a call may have.
             raise CallError("precompiled contracts cannot be called")
         intrinsic = Transaction(0, 0, gas, to, 0, calldata, 0, 0, 0).intrinsic_gas
         if gas < intrinsic:
             raise CallError(f"intrinsic gas too low: the call needs {intrinsic}")
-        code = state.get_code(Address(to))
-        message = Message(gas - intrinsic, Address(to), Address(sender), 0, calldata, code)
-        computation = state.computation_class.apply_message(
-            state, message, _free_context(state, sender)
-        )
+        with self._state_after(height) as state:
+            code = state.get_code(Address(to))
+            message = Message(gas - intrinsic, Address(to), Address(sender), 0, calldata, code)
+            computation = state.computation_class.apply_message(
+                state, message, _free_context(state, sender)
+            )
         if computation.is_error:
             raise _failure(computation)
-        return computation.output, intrinsic + computation.get_gas_used()
+        return computation.output
 
-    def _draft(self, height: int, **fields: Any) -> Header:
-        return Header(
+    def _state_after(self, height: int) -> AbstractContextManager[StateAPI]:
+        return self._state(_Nodes(self._store, self._first_nodes), self.header(height))
+
+    def _draft(self, height: int, **fields: Any) -> BlockHeaderAPI:
+        return ShanghaiBlockHeader(
             difficulty=0,
             block_number=height,  # type: ignore[arg-type]
             gas_limit=BLOCK_GAS,
@@ -200,7 +215,8 @@ class Evm:
             **fields,
         )
 
-    def _state(self, nodes: "_Nodes", header: Header) -> StateAPI:
+    @contextmanager
+    def _state(self, nodes: "_Nodes", header: BlockHeaderAPI) -> Iterator[StateAPI]:
         context = ExecutionContext(
             coinbase=header.coinbase,
             timestamp=header.timestamp,
@@ -212,13 +228,17 @@ class Evm:
             chain_id=self.chain_id,
             base_fee_per_gas=header.base_fee_per_gas,
         )
-        return ShanghaiState(AtomicDB(nodes), context, header.state_root)
+        try:
+            yield ShanghaiState(AtomicDB(nodes), context, header.state_root)
+        except (EVMMissingData, MissingTrieNode):
+            name = self._store.name
+            raise InputError(f"{name} is damaged: it lacks a part of the EVM's state") from None
 
     def _check(self, encoded: bytes, sender: bytes, nonce: int, calldata: bytes) -> Transaction:
         # Its other fields take at most 120 bytes.
         if len(encoded) > len(calldata) + 128:
             raise RuleError("the block's transaction is longer than the one expected")
-        transaction: Transaction = _decode(encoded, Transaction)
+        transaction = _decode(encoded, Transaction)
         for name, expected in _expected_fields(nonce, calldata).items():
             if transaction[name] != expected:
                 raise RuleError(f"the block's transaction has the wrong {name.replace('_', ' ')}")
@@ -232,7 +252,7 @@ class Evm:
             raise RuleError("the block's transaction is not signed by its proposer")
         return transaction
 
-    def _decode_stored(self, encoded: bytes, kind: type, height: int) -> Any:
+    def _decode_stored(self, encoded: bytes, kind: type[Decoded], height: int) -> Decoded:
         try:
             return _decode(encoded, kind)
         except RuleError as error:
@@ -242,15 +262,16 @@ class Evm:
 class _Nodes(BaseDB):
     """The state trie's nodes. New ones collect in `writes`, and none is ever deleted."""
 
-    def __init__(self, store: Store | None, first_nodes: Mapping[bytes, bytes]) -> None:
+    def __init__(self, store: Store, first_nodes: Mapping[bytes, bytes]) -> None:
         self._store, self._first_nodes = store, first_nodes
         self.writes: dict[bytes, bytes] = {}
 
     def __getitem__(self, key: bytes) -> bytes:
         node = self.writes.get(key) or self._first_nodes.get(key)
-        if node is None and self._store:
-            node = self._store.state_node(key)
-        if node is None:
+        if node is not None:
+            return node
+        node = self._store.state_node(key)
+        if node is None or keccak256(node) != key:
             raise KeyError(key)
         return node
 
@@ -277,15 +298,18 @@ def _expected_fields(nonce: int, calldata: bytes) -> dict[str, int | bytes]:
     }
 
 
-def _decode(encoded: bytes, kind: type) -> Any:
-    try:
-        return rlp.decode(encoded, kind)
-    except (rlp.RLPException, RecursionError, TypeError):
-        what = "header" if kind is Header else "transaction"
-        raise RuleError(f"the block's {what} is malformed") from None
+def _decode(encoded: bytes, kind: type[Decoded]) -> Decoded:
+    with suppress(rlp.RLPException, RecursionError, TypeError):
+        decoded: Decoded = rlp.decode(encoded, kind)
+        # The decoder takes an empty list for the number 0, so one signature would fit several
+        # transaction hashes.
+        if rlp.encode(decoded, kind) == encoded:
+            return decoded
+    what = "transaction" if kind is Transaction else "header"
+    raise RuleError(f"the block's {what} is malformed")
 
 
-def _free_context(state: StateAPI, origin: bytes) -> Any:
+def _free_context(state: StateAPI, origin: bytes) -> TransactionContextAPI:
     return state.get_transaction_context_class()(gas_price=0, origin=Address(origin))
 
 

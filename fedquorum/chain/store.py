@@ -33,7 +33,7 @@ CREATE INDEX logs_by_topic0 ON logs (topic0);
 CREATE INDEX logs_by_topic1 ON logs (topic1);
 CREATE INDEX logs_by_topic2 ON logs (topic2);
 """
-_LogRow = tuple[int, int, bytes, bytes, bytes | None, bytes | None, bytes | None]
+_Topic = bytes | None
 
 
 class Store:
@@ -110,6 +110,14 @@ class Store:
         """The EVM block's header as RLP; None where the block was stored without execution."""
         return self._bytes("SELECT header FROM headers WHERE height = ?", height)
 
+    def evm_hashes(self, height: int) -> tuple[bytes, bytes]:
+        """The hashes of the EVM block and of its transaction."""
+        query = "SELECT block_hash, transaction_hash FROM headers WHERE height = ?"
+        rows = self._database.rows(tuple[bytes, bytes], query, (height,))
+        if not rows:
+            raise InputError(f"{self.name} holds no EVM block {height}")
+        return rows[0]
+
     def state_node(self, node_hash: bytes) -> bytes | None:
         return self._bytes("SELECT node FROM state WHERE hash = ?", node_hash)
 
@@ -148,7 +156,7 @@ class Store:
                 # Later topics are rarer, which SQLite cannot know without statistics.
                 index = "" if column == "address" else f"INDEXED BY logs_by_{column}"
         rows = self._database.rows(
-            _LogRow,
+            tuple[int, int, bytes, bytes, _Topic, _Topic, _Topic],
             f"SELECT * FROM logs {index} WHERE {' AND '.join(conditions)} "
             "ORDER BY height, position LIMIT ?",
             [*values, -1 if limit is None else limit],

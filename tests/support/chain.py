@@ -1,6 +1,9 @@
 """A small chain for tests: real keys, signatures and EVM blocks around made-up settlements."""
 
 import random
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from fedquorum.chain.blocks import Block, Certified, is_seal, round_of
 from fedquorum.chain.charter import Charter, Signer, genesis_document
@@ -133,3 +136,29 @@ class LedgerChain:
         for _ in range(blocks):
             self.store.append(*self.next_block())
         return self
+
+
+@contextmanager
+def serving(rpc):
+    """Mount an `Rpc` on a free loopback port, and give its URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        disable_nagle_algorithm = True
+
+        def do_POST(self):
+            answer = rpc.handle(self.rfile.read(int(self.headers["Content-Length"]))) or b""
+            self.send_response(200 if answer else 204)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(answer)))
+            self.end_headers()
+            self.wfile.write(answer)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
