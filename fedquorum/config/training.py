@@ -2,16 +2,29 @@
 
 from typing import Annotated, Literal
 
-from fedquorum.config.section import Count, Fraction, Positive, Section, about
+from fedquorum.config.section import Count, Fraction, NonNegative, Positive, Section, about
 
 
 class Training(Section, frozen=True):
     optimizer: Annotated[Literal["sgd", "adam"], about("The local optimiser.")] = "sgd"
     learning_rate: Annotated[Positive, about("Its learning rate.")] = 0.05
     momentum: Annotated[Fraction, about("Momentum, for `sgd`.")] = 0.0
-    batch_size: Annotated[Count, about("Samples in a batch.")] = 32
+    batch_size: Annotated[Count, about("Most samples in a batch.")] = 32
     epochs: Annotated[
         Count | None, about("Passes over the shard; if unset, one, but at least 50 steps.")
     ] = None
     steps: Annotated[Count | None, about("Batches in a round, instead of `epochs`.")] = None
     device: Annotated[Literal["cpu", "cuda"], about("Where PyTorch computes.")] = "cpu"
+    proximal: Annotated[NonNegative, about("FedProx: the pull towards the global model.")] = 0.01
+    personal_steps: Annotated[Count, about("pFedMe: personal steps on each batch.")] = 5
+    personal_rate: Annotated[Positive, about("pFedMe: their learning rate.")] = 0.09
+    personal_pull: Annotated[Positive, about("pFedMe: the pull between its two models.")] = 15.0
+    meta_rate: Annotated[
+        Positive | None, about("Per-FedAvg: the outer step's rate; `learning_rate` if unset.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.epochs and self.steps:
+            raise ValueError("set either epochs or steps, not both")
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"momentum is a setting of sgd, not of {self.optimizer}")

@@ -1,0 +1,1 @@
+"""What a validator measures of a round's updates."""

@@ -1,0 +1,107 @@
+"""Every figure that a validator can attest, by the name under which a strategy asks for it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import prod
+from typing import get_args
+
+import numpy as np
+
+from fedquorum.learning.measures.coalitions import AverageGame, average
+from fedquorum.learning.measures.copies import copies
+from fedquorum.learning.measures.games import Game, Method, solver, worth_of
+from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.scoring.fixed import ONE, to_fixed
+from fedquorum.scoring.shapley import Floats, leave_one_out
+from fedquorum.scoring.trajectory import Form, trajectory_values
+
+Measure = Callable[[Inspection], Iterable[float]]
+"""Gives one number for each sealed update, in member order."""
+
+TINY = 1e-30
+CLIP = 2.0
+PERMUTATIONS = 10
+
+
+def _loss(inspection: Inspection) -> list[float]:
+    loss, targets = inspection.task.loss, inspection.validation.targets
+    return [float(loss(outputs, targets)) for outputs in inspection.outputs]
+
+
+def _trajectory(inspection: Inspection, form: Form) -> Floats:
+    products = inspection.products_with(inspection.reference)
+    if not np.isfinite(products).all():
+        return np.zeros(len(inspection.updates))
+    if form == "sum":
+        longest = CLIP * np.quantile(inspection.norms, 0.5, method="lower")
+        scales = np.append(np.minimum(1, longest / np.maximum(inspection.norms, TINY)), 1)
+        products = products * np.outer(scales, scales)
+    return trajectory_values(products, form, inspection.seed("trajectory")).values
+
+
+def _game(inspection: Inspection, game: Game) -> AverageGame:
+    worth = worth_of(game, inspection.validation.targets, inspection.task.loss)
+    start = inspection.sealed.model
+    return AverageGame(inspection.bench, start, inspection.updates, inspection.inputs, worth)
+
+
+def _shapley(inspection: Inspection, game: Game, method: Method) -> Floats:
+    solve = solver(method, PERMUTATIONS, inspection.seed("permutations"))
+    return solve(_game(inspection, game), len(inspection.updates)).values
+
+
+def _leave_one_out(inspection: Inspection) -> Floats:
+    return leave_one_out(_game(inspection, "accuracy"), len(inspection.updates)).values
+
+
+def _aggregate_cosine(inspection: Inspection) -> Floats:
+    """CGSV: the cosine with the reputation-weighted sum of the updates, each scaled to one norm."""
+    norms = np.maximum(inspection.norms, TINY)
+    cosines = inspection.products / np.outer(norms, norms)
+    shares = inspection.remembered("reputation")
+    along: Floats = cosines @ shares
+    return along / max(float(shares @ along), TINY) ** 0.5
+
+
+def _class_cosine(inspection: Inspection) -> list[float]:
+    """ShapFed: the mean over the last layer's rows of (1 + cosine with the aggregate's) / 2."""
+    aggregate = average(inspection.updates, inspection.remembered("contribution")).parameters
+    shapes = [t.shape for t in inspection.genesis.layout.tensors if t.group == "parameters"]
+    last = max((index for index, shape in enumerate(shapes) if len(shape) > 1), default=0)
+    begin = sum(map(prod, shapes[:last]))
+
+    def rows(parameters: Floats) -> Floats:
+        layer = parameters[begin : begin + prod(shapes[last])].astype(np.float64)
+        layer = layer.reshape(*shapes[last][:1] or [1], -1)
+        return np.asarray(layer / np.maximum(np.linalg.norm(layer, axis=1, keepdims=True), TINY))
+
+    joint = rows(aggregate)
+    cosines = ((rows(update.parameters) * joint).sum(axis=1) for update in inspection.updates)
+    return [(1 + cosine.mean()) / 2 for cosine in cosines]
+
+
+def _krum(inspection: Inspection) -> Floats:
+    """The root of the summed squared distances to the n - f - 2 nearest other updates."""
+    squares, count = inspection.products.diagonal(), len(inspection.updates)
+    distances = np.maximum(squares[:, None] + squares - 2 * inspection.products, 0)
+    attackers = to_fixed(inspection.genesis.rules.assumed_attackers) * count // ONE
+    neighbours = max(1, count - attackers - 2)
+    return np.asarray(np.sqrt(np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)))
+
+
+MEASURES: dict[str, Measure] = {
+    "loss": _loss,
+    "norm": lambda inspection: inspection.norms,
+    "copy": copies,
+    "trajectory": partial(_trajectory, form="sum"),
+    "trajectory_mean": partial(_trajectory, form="mean"),
+    **{
+        f"{game}_{method}": partial(_shapley, game=game, method=method)
+        for game in get_args(Game)
+        for method in get_args(Method)
+    },
+    "leave_one_out": _leave_one_out,
+    "aggregate_cosine": _aggregate_cosine,
+    "class_cosine": _class_cosine,
+    "krum": _krum,
+}

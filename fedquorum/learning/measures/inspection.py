@@ -1,0 +1,94 @@
+"""A round's sealed updates before one validator, with the work that several figures share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedquorum.learning.batches import Schedule
+from fedquorum.learning.samples import Samples
+from fedquorum.learning.task import Task
+from fedquorum.learning.training import Lesson
+from fedquorum.learning.workbench import Workbench
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.work import Sealed
+from fedquorum.scoring.fixed import lower_median
+from fedquorum.scoring.seeds import derive_seed
+from fedquorum.scoring.shapley import Floats
+from fedquorum.scoring.trajectory import gram
+
+Vector = NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    sealed: Sealed
+    genesis: Genesis
+    task: Task
+    bench: Workbench
+    validation: Samples
+
+    def seed(self, purpose: str) -> int:
+        """The same for every validator, so that those with the same data attest the same."""
+        return derive_seed(self.genesis.seed, purpose, self.sealed.state.round)
+
+    @cached_property
+    def updates(self) -> list[Weights]:
+        return list(self.sealed.updates.values())
+
+    @cached_property
+    def inputs(self) -> list[Tensor]:
+        return list(self.bench.inputs(self.validation))
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        """What each update predicts on the validation data."""
+        return [self.bench.outputs(update, self.inputs) for update in self.updates]
+
+    @cached_property
+    def products(self) -> Floats:
+        """The inner products of the updates' changes of the parameters."""
+        return gram([update.parameters for update in self.updates], self.sealed.model.parameters)
+
+    @cached_property
+    def norms(self) -> Floats:
+        return np.sqrt(self.products.diagonal())
+
+    def along(self, direction: Vector) -> Floats:
+        """The inner product of each update's change with a direction."""
+        start = self.sealed.model.parameters
+        return np.array([(update.parameters - start) @ direction for update in self.updates], float)
+
+    def products_with(self, direction: Vector) -> Floats:
+        """`products`, with a last row and column for one more change."""
+        along = self.along(direction)[:, None]
+        return np.block([[self.products, along], [along.T, float(direction @ direction)]])
+
+    @cached_property
+    def reference(self) -> Vector:
+        """The change that a typical device would make if it held the validation data."""
+        members, training = self.genesis.members, self.genesis.training
+        typical = lower_median(members[device].samples for device in self.sealed.updates)
+        steps = Schedule.of(max(1, typical), training).steps
+        schedule = Schedule(len(self.validation), training.batch_size, steps)
+        lesson = Lesson(
+            self.bench, self.task, training, self.validation, schedule, self.seed("reference")
+        )
+        lesson.descend(self.sealed.model)
+        return self.bench.read().parameters - self.sealed.model.parameters
+
+    def remembered(self, name: str) -> Floats:
+        """The updates' shares of a vector in the strategy's memory; equal ones if it is empty."""
+        memory = self.sealed.state.memory.get(name)
+        claims = np.array([memory[device] if memory else 0 for device in self.sealed.updates])
+        shares: Floats = (
+            claims / claims.sum() if claims.any() else np.ones(len(claims)) / len(claims)
+        )
+        return shares
+
+    def moved(self, update: Weights, change: Vector) -> Weights:
+        """The global parameters plus a change, with an update's buffers."""
+        return replace(update, parameters=self.sealed.model.parameters + change)

@@ -1,0 +1,86 @@
+"""Shapley values of anyone's updates: a model, its state dicts and some validation data."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from fedquorum.errors import InputError
+from fedquorum.learning.measures.coalitions import AverageGame
+from fedquorum.learning.measures.games import Game, Method, solver, worth_of
+from fedquorum.learning.samples import Samples
+from fedquorum.learning.state import layout_of
+from fedquorum.learning.task import Loss
+from fedquorum.learning.workbench import Workbench
+from fedquorum.protocol.weights import Weights
+from fedquorum.scoring.shapley import Estimate
+from fedquorum.scoring.trajectory import Form, gram, trajectory_values
+
+StateDict = Mapping[str, Tensor]
+
+
+def shapley_values(
+    model: nn.Module,
+    updates: Sequence[StateDict],
+    inputs: Tensor,
+    targets: Tensor,
+    *,
+    utility: Game = "accuracy",
+    method: Method = "exact",
+    loss: Loss = nn.functional.cross_entropy,
+    permutations: int = 100,
+    seed: int = 0,
+) -> Estimate:
+    """What each update adds to the accuracy, or takes off the loss, of the updates' average.
+
+    `model` holds the weights that the updates were trained from, and is left as it is. The values
+    come with their standard errors; `permutations` is for the method `sampled`.
+    """
+    for given, choices in ((utility, get_args(Game)), (method, get_args(Method))):
+        if given not in choices:
+            raise InputError(f"cannot value by {given!r}; choose from {', '.join(choices)}")
+    if not 0 < len(inputs) == len(targets):
+        raise InputError(f"there are {len(inputs)} inputs for {len(targets)} targets")
+    bench, start, trained = _loaded(model, updates)
+    pieces = list(bench.inputs(Samples.of(inputs.cpu(), targets.cpu())))
+    game = AverageGame(bench, start, trained, pieces, worth_of(utility, targets.cpu(), loss))
+    return solver(method, permutations, seed)(game, len(trained))
+
+
+def trajectory_shapley_values(
+    model: nn.Module,
+    updates: Sequence[StateDict],
+    reference: StateDict,
+    *,
+    form: Form = "mean",
+    seed: int = 0,
+) -> Estimate:
+    """What each update adds to the nearness of the joint update to `reference`.
+
+    `reference` is `model` after as many steps on validation data as the updates took on theirs.
+    """
+    _, start, trained = _loaded(model, [*updates, reference])
+    products = gram([weights.parameters for weights in trained], start.parameters)
+    return trajectory_values(products, form, seed)
+
+
+def _loaded(
+    model: nn.Module, updates: Sequence[StateDict]
+) -> tuple[Workbench, Weights, list[Weights]]:
+    if not updates:
+        raise InputError("there are no updates to value")
+    # Any weight may differ between the state dicts, whatever the model freezes.
+    model = deepcopy(model).requires_grad_()
+    bench = Workbench(model, layout_of(model), next(model.parameters()).device.type)
+    start, trained = bench.read(), []
+    for index, update in enumerate(updates):
+        try:
+            model.load_state_dict(update)
+        except RuntimeError as error:
+            raise InputError(f"update {index} does not fit the model: {error}") from None
+        if not all(torch.isfinite(tensor).all() for tensor in bench.parameters):
+            raise InputError(f"update {index} holds NaN or infinity")
+        trained.append(bench.read())
+    return bench, start, trained
