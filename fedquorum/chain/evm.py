@@ -5,7 +5,7 @@ later block holds one transaction, from its proposer to the ledger.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -252,7 +252,7 @@ class Evm:
             raise RuleError("the block's transaction is not signed by its proposer")
         return transaction
 
-    def _decode_stored(self, encoded: bytes, kind: type[Decoded], height: int) -> Decoded:
+    def _decode_stored(self, encoded: bytes, kind: Callable[..., Decoded], height: int) -> Decoded:
         try:
             return _decode(encoded, kind)
         except RuleError as error:
@@ -298,7 +298,7 @@ def _expected_fields(nonce: int, calldata: bytes) -> dict[str, int | bytes]:
     }
 
 
-def _decode(encoded: bytes, kind: type[Decoded]) -> Decoded:
+def _decode(encoded: bytes, kind: Callable[..., Decoded]) -> Decoded:
     with suppress(rlp.RLPException, RecursionError, TypeError):
         decoded: Decoded = rlp.decode(encoded, kind)
         # The decoder takes an empty list for the number 0, so one signature would fit several
