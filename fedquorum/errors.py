@@ -1,5 +1,10 @@
 """Every error that fedquorum raises on purpose. Each message names its cause."""
 
+import errno
+
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+"""The causes of an `OSError` that are the disk's doing, and so need no traceback."""
+
 
 class FedquorumError(Exception):
     """Base of the errors that are shown to users without a traceback."""

@@ -1,8 +1,15 @@
+import sys
+
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Importing web3 raises the limit so far that deep nesting would crash the interpreter.
+    sys.setrecursionlimit(min(sys.getrecursionlimit(), 12_288))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -184,7 +184,7 @@ def _anchor_paths(table: Table, folder: Path) -> Table:
             str((folder / Path(value).expanduser()).resolve()) if isinstance(value, str) else value
         )
 
-    table = _normalise(table, SCHEMA, "")
+    table = _normalise_table(table, SCHEMA, "")
     for section in (table, *(value for value in table.values() if isinstance(value, dict))):
         for key in section:
             if key in ("task", "file") or key.endswith(("path", "paths")):

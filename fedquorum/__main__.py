@@ -1,0 +1,3 @@
+from fedquorum.cli.main import main
+
+raise SystemExit(main())

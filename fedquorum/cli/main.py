@@ -1,0 +1,74 @@
+"""The `fedquorum` command: it finds the subcommand, and turns errors into exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+from argparse import Action, ArgumentParser
+from collections.abc import Sequence
+from typing import Any
+
+from fedquorum.errors import DISK_ERRORS, FedquorumError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
+COMMANDS = {
+    "run": "train on a live network of local processes",
+    "simulate": "the same rounds and results in one process, for many devices",
+    "compare": "run strategies x scenarios x seeds, and tabulate them",
+    "history": "show the scores, weights and shares that the chain holds",
+    "audit": "verify a run by replaying it",
+    "report": "write a run's times, accuracy and scores as one HTML page",
+    "serve": "offer a run over JSON-RPC and in a browser",
+    "export": "save a committed model as a safetensors state dict",
+    "prune": "drop old updates to free disk space",
+    "init": "write a starter config and task",
+    "keygen": "make a party's key and public card, for a network across hosts",
+    "genesis": "join the parties' cards into a genesis",
+    "node": "run one party's node",
+}
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        print("fedquorum", importlib.import_module("importlib.metadata").version("fedquorum"))
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = ArgumentParser(
+        prog="fedquorum",
+        description="Federated learning in which no party has to be trusted.",
+        epilog="Exit status: 0 done, 1 the run or the check failed, 2 bad usage or input.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"fedquorum.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(command=module.run)
+    arguments = parser.parse_args(words or ["--help"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status: int = arguments.command(arguments)
+        sys.stdout.flush()
+    except FedquorumError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        if error.errno not in DISK_ERRORS:
+            raise
+        print(
+            f"error: cannot write {error.filename or 'a file'}: {error.strerror}", file=sys.stderr
+        )
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status

@@ -1,0 +1,218 @@
+"""What `run`, `simulate` and `node` print: a line for each round, and a summary at the end."""
+
+import shlex
+import shutil
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Self
+
+from fedquorum.chain.charter import Charter
+from fedquorum.node.events import (
+    Committed,
+    Evaluated,
+    Event,
+    Evidence,
+    Refused,
+    Rejected,
+    Settled,
+    Silent,
+    Span,
+)
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.records import Standing
+from fedquorum.scoring.fixed import ONE
+from fedquorum.sim.disk import bytes_needed
+from fedquorum.sim.watcher import Watcher
+
+MOST_SUMMARY_ROWS = 50
+MOST_NAMES = 5
+ACCURACY_SECONDS = 2.0
+
+
+@dataclass
+class _Round:
+    seconds: dict[int, dict[str, float]] = field(default_factory=lambda: defaultdict(dict))
+    """By node and phase."""
+    views: dict[int, int] = field(default_factory=dict)
+    settled: Settled | None = None
+    metrics: dict[str, float | None] | None = None
+    settled_at: float = 0.0
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self.settled_at + ACCURACY_SECONDS
+
+
+class Progress(Watcher):
+    def __init__(self) -> None:
+        self._run: RunFolder | None = None
+        self._rounds: dict[int, _Round] = defaultdict(_Round)
+        self._printed = 0
+        self._said: set[object] = set()
+        self._silent: set[int] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if self._run is None or isinstance(error, BrokenPipeError):
+            return
+        self._print_rounds(through=max(self._rounds, default=0))
+        if error is None:
+            self._summarise(self._run)
+        else:
+            _say(f"Run folder: {self._run.path} (the committed rounds are kept; see --resume)")
+
+    @property
+    def _charter(self) -> Charter:
+        assert self._run
+        return self._run.charter
+
+    def begin(self, run: RunFolder) -> None:
+        first, self._run = self._run is None, run
+        if not first:
+            return
+        charter, genesis = run.charter, run.charter.genesis
+        _say(
+            f"{_count(len(genesis.members), 'node')}, {_count(charter.validators, 'validator')}, "
+            f"strategy {genesis.strategy}, {_count(genesis.rounds, 'round')}"
+        )
+        if run.manifest.mode == "live" and not charter.tolerated:
+            _say("With fewer than 4 validators, no faulty one is tolerated.")
+        _say(f"Genesis {charter.hash}")
+        needed, free = bytes_needed(run), shutil.disk_usage(run.path).free
+        warning = f", but only {_size(free)} is free" if needed > free else ""
+        _say(f"The run will take about {_size(needed)} of disk in {run.path}{warning}.\n")
+
+    def notice(self, text: str) -> None:
+        _say(f"  ! {text}")
+
+    def event(self, node: int, event: Event) -> None:
+        name = self._charter.name
+        match event:
+            case Rejected(device=device, reason=reason):
+                self._say_once(f"round {event.round}: left out {name(device)}'s update: {reason}")
+            case Refused(leader=leader, reason=reason):
+                self._say_once(f"round {event.round}: refused {name(leader)}'s block: {reason}")
+            case Evidence(offender=offender, kind=kind):
+                self._say_once(f"{name(offender)} signed two conflicting {kind} messages")
+            case Silent(members=members):
+                self._note_silence(set(members) - {node})
+            case _ if event.round > self._printed:
+                self._collect(node, event)
+
+    def _say_once(self, text: str) -> None:
+        """Every validator reports the same thing."""
+        if text not in self._said:
+            self._said.add(text)
+            self.notice(text)
+
+    def _note_silence(self, silent: set[int]) -> None:
+        charter = self._charter
+        if silent - self._silent:
+            heard = sum(index not in silent for index in range(charter.validators))
+            stalled = "; no block can commit until more validators are back"
+            self.notice(
+                f"nothing is heard from {charter.names(silent)}"
+                + (stalled if heard < charter.quorum else "")
+            )
+        self._silent = silent
+
+    def _collect(self, node: int, event: Event) -> None:
+        figures = self._rounds[event.round]
+        match event:
+            case Span(phase=phase, start=start, end=end):
+                figures.seconds[node][phase] = end - start
+            case Committed(height=height, view=view):
+                figures.views[height] = view
+            case Settled():
+                figures.settled, figures.settled_at = event, time.monotonic()
+            case Evaluated(metrics=metrics):
+                figures.metrics = metrics
+        settled = sorted(number for number, each in self._rounds.items() if each.settled)
+        for number in settled:
+            # Accuracy comes after the commit, and never if the node that measures it dies.
+            waiting = self._rounds[number].metrics is None
+            if waiting and (number == settled[-1] or not self._rounds[number].overdue):
+                break
+            self._print_rounds(through=number)
+
+    def _print_rounds(self, through: int) -> None:
+        for number in sorted(number for number in self._rounds if number <= through):
+            figures = self._rounds.pop(number)
+            if figures.settled:
+                self._printed = number
+                _say(self._line(figures.settled, figures))
+
+    def _line(self, settled: Settled, figures: _Round) -> str:
+        charter = self._charter
+        last = str(charter.genesis.rounds)
+        width = max(len(charter.name(index)) for index in range(charter.validators))
+        timed = [seconds for seconds in figures.seconds.values() if "collect" in seconds]
+        seconds = max(timed, key=len, default={})
+        columns = [
+            f"round {settled.round:>{len(last)}}/{last}",
+            f"leader {charter.name(settled.leader):<{width}}",
+            _quality(figures.metrics or {}),
+            f"updates {settled.updates} in, {len(settled.missing)} missing",
+        ]
+        if seconds:
+            columns.append(f"training {seconds['collect']:.2f} s")
+        if "seal" in seconds:
+            columns.append(f"consensus {seconds['seal'] + seconds.get('settle', 0):.3f} s")
+        if changes := sum(figures.views.values()):
+            columns.append(_count(changes, "view change"))
+        if settled.missing:
+            more = ", ..." if len(settled.missing) > MOST_NAMES else ""
+            columns.append(f"(without {charter.names(settled.missing[:MOST_NAMES])}{more})")
+        return "  ".join(columns)
+
+    def _summarise(self, run: RunFolder) -> None:
+        folder = shlex.quote(str(run.path))
+        if not run.validators():
+            _say(f"\nThe run is complete. This device's folder: {run.path}")
+            return
+        with run.longest_chain() as store:
+            block = store.block(store.height).block
+        assert block.settlement
+        members, state = run.charter.genesis.members, block.settlement.following
+        width = max(len("device"), *(len(member.name) for member in members))
+        _say(f"\nRound {state.round - 1}, and the shares that it sets:")
+        _say(f"{'device':<{width}}   score   shapley   weight  compute  bandwidth")
+        for device, outcome in enumerate(block.settlement.outcomes[:MOST_SUMMARY_ROWS]):
+            reason = "" if outcome.standing == Standing.SELECTED else f"  {outcome.reason}"
+            _say(
+                f"{members[device].name:<{width}}  {outcome.score / ONE:6.4f}  "
+                f"{outcome.shapley / ONE:8.4f}  {outcome.weight / ONE:7.1%}  "
+                f"{state.compute_shares[device] / ONE:7.1%}  "
+                f"{state.bandwidth_shares[device] / ONE:9.1%}{reason}"
+            )
+        if len(members) > MOST_SUMMARY_ROWS:
+            _say(f"... and {len(members) - MOST_SUMMARY_ROWS} more")
+        _say(f"\nLast block: {block.height}, 0x{block.evm_hash}\nRun folder: {run.path}\nNext:")
+        for command in ("history", "audit", "report"):
+            _say(f"  fedquorum {command} {folder}")
+        _say(f"  fedquorum export {folder} --to model.safetensors")
+
+
+def _quality(metrics: dict[str, float | None]) -> str:
+    if (accuracy := metrics.get("accuracy")) is not None:
+        return f"accuracy {accuracy:6.2%}"
+    for name in ("r2", "loss"):
+        if (value := metrics.get(name)) is not None:
+            return f"{name} {value:.4f}"
+    return "accuracy      -"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):.0f} MB"
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)

@@ -1,0 +1,105 @@
+"""What a node's roles share: its chain, blobs, post and clock."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from fedquorum.chain.charter import Signer
+from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.messages import Signed
+from fedquorum.config.network import Network
+from fedquorum.node.blobs import Blobs
+from fedquorum.node.events import Evidence, Phase, Span
+from fedquorum.node.host import Host
+from fedquorum.node.post import Post
+from fedquorum.node.presence import Presence
+from fedquorum.node.timing import Timing
+from fedquorum.node.transfers import Transfers
+from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.strategy import Strategy
+from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.work import Learner
+
+Result = TypeVar("Result")
+
+
+class Context:
+    def __init__(
+        self,
+        host: Host,
+        signer: Signer,
+        ledger: Ledger,
+        blobs: Blobs,
+        strategy: Strategy,
+        learner: Learner,
+        network: Network,
+        initial_model: bytes,
+    ) -> None:
+        self.host = host
+        self.signer = signer
+        self.index = signer.index
+        self.charter = ledger.charter
+        self.ledger = ledger
+        self.blobs = blobs
+        self.strategy = strategy
+        self.learner = learner
+        self.blob_size = len(initial_model)
+        """The layout fixes it, for every model and well-formed update."""
+        self.timing = Timing(network)
+        self.post = Post(host, signer, self.blob_size)
+        self.presence = Presence(host, network, self.index)
+        self.transfers = Transfers(host, self.post, self.timing, blobs, self.blob_size)
+        self.to_self: deque[Signed] = deque()
+        """Messages from one of this node's roles to the other."""
+        self.after_event: Callable[[], None] = lambda: None
+        self._reported: set[tuple[int, str]] = set()
+        blobs.put(initial_model)
+
+    def later(self, delay: float, callback: Callable[[], None] = lambda: None) -> None:
+        """Wake the node after a delay, unless the chain has moved on by then."""
+        height = self.ledger.height
+
+        def wake() -> None:
+            if self.ledger.height == height:
+                callback()
+                self.after_event()
+
+        self.host.later(delay, wake)
+
+    def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        def finish(result: Result) -> None:
+            done(result)
+            self.after_event()
+
+        self.host.work(job, finish)
+
+    def other_validators(self) -> list[int]:
+        """In an order that differs by member, to spread requests; the silent ones come last."""
+        count = self.charter.validators
+        others = [(self.index + step) % count for step in range(1, count + 1)]
+        silent = self.presence.silent(others)
+        return sorted((other for other in others if other != self.index), key=silent.__contains__)
+
+    def obtain(self, hashes: Iterable[str | None]) -> bool:
+        """Whether these blobs are all here. Those that are not get fetched."""
+        missing = [blob for blob in hashes if blob and blob not in self.blobs]
+        for blob in missing:
+            self.transfers.want(blob, self.other_validators())
+        return not missing
+
+    def weights(self, blob_hash: str) -> Weights:
+        return Weights.from_blob(self.blobs.get(blob_hash))
+
+    def record_span(self, round_number: int, phase: Phase, start: float) -> float:
+        """Log a phase that ends now, and return the time."""
+        end = self.host.now()
+        self.host.record(Span(round_number, phase, start, end))
+        return end
+
+    def report_conflict(self, first: Signed, second: Signed) -> None:
+        """Keep two conflicting messages as evidence: one pair for each signer and kind."""
+        kind = first.kind.name.lower()
+        if (first.sender, kind) not in self._reported:
+            self._reported.add((first.sender, kind))
+            pair = encode(first).hex(), encode(second).hex()
+            self.host.record(Evidence(self.ledger.state.round, first.sender, kind, pair))

@@ -1,0 +1,225 @@
+"""The run folder. It holds no keys and no samples, so all of it can be handed to an auditor.
+
+run.json              the format version, and whether the run was live or simulated
+config.toml           the resolved config
+task.json             how the data was encoded
+genesis.json          and genesis-2.json... for each extension
+blobs/                the initial model and the frozen tensors
+nodes/INDEX/          chain.sqlite, blobs/ and events.jsonl of each node that ran here
+"""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from fedquorum.chain.charter import Charter
+from fedquorum.chain.store import Store
+from fedquorum.config.loading import load_config, to_toml
+from fedquorum.config.settings import Config
+from fedquorum.errors import InputError, RuleError
+from fedquorum.node.blobs import BlobFolder
+from fedquorum.node.files import write_durably
+from fedquorum.node.recovery import mark_first_start
+
+FORMAT = 1
+UNFINISHED = ".being-created"
+LOCK_SECONDS = 2.0
+LARGEST_DOCUMENT = 1 << 24
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    mode: Literal["live", "simulated"]
+    pruned_through: int = 0
+    """The updates of the rounds up to this one were dropped on request."""
+
+
+@dataclass(frozen=True)
+class NodeFolder:
+    path: Path
+
+    @property
+    def index(self) -> int:
+        return int(self.path.name)
+
+    @property
+    def chain(self) -> Path:
+        return self.path / "chain.sqlite"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @property
+    def blobs(self) -> BlobFolder:
+        return BlobFolder(self.path / "blobs")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        """Open an existing run, or raise `InputError`."""
+        self.path = path
+        self.blobs = BlobFolder(path / "blobs")
+        if not path.is_dir():
+            raise InputError(f"{path} is no folder")
+        if not (path / "run.json").exists():
+            raise InputError(f"{path} holds no fedquorum run: it has no run.json")
+        try:
+            self.manifest = msgspec.json.decode(_read(path / "run.json"), type=Manifest)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{path / 'run.json'} is damaged: {error}") from None
+        if self.manifest.format != FORMAT:
+            raise InputError(
+                f"{path} has format {self.manifest.format}, and this release reads {FORMAT}; "
+                "upgrade fedquorum"
+            )
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        mode: Literal["live", "simulated"],
+        config: Config,
+        charter: Charter,
+        blobs: Iterable[bytes],
+        description: Any,
+        first_voters: Iterable[int] = (),
+    ) -> "RunFolder":
+        """Fill a folder that the caller has locked. `first_voters` have never voted in this run."""
+        check_unused(path)
+        (path / UNFINISHED).touch()
+        (path / "nodes").mkdir(exist_ok=True)
+        for index in first_voters:
+            folder = NodeFolder(path / "nodes" / str(index))
+            folder.path.mkdir(exist_ok=True)
+            with Store(folder.chain) as store:
+                mark_first_start(store)
+        write_durably(path / "config.toml", to_toml(config).encode())
+        write_durably(path / "task.json", _json(description))
+        write_durably(_genesis_path(path, 1), charter.documents[0])
+        for blob in blobs:
+            BlobFolder(path / "blobs").put(blob)
+        # Last, so that a folder with a manifest is complete.
+        write_durably(path / "run.json", _json(Manifest(FORMAT, mode)))
+        (path / UNFINISHED).unlink()
+        return cls(path)
+
+    @cached_property
+    def charter(self) -> Charter:
+        extensions = takewhile(Path.exists, (_genesis_path(self.path, era) for era in count(2)))
+        try:
+            return Charter([_read(file) for file in (_genesis_path(self.path, 1), *extensions)])
+        except RuleError as error:
+            raise InputError(f"{self.path} is damaged: {error}") from None
+
+    def config(self) -> Config:
+        """The saved config. It can name Python files: only the user's own config may run them."""
+        return load_config(self.path / "config.toml")
+
+    def save_config(self, config: Config) -> None:
+        write_durably(self.path / "config.toml", to_toml(config).encode())
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_durably(self.path / "run.json", _json(manifest))
+        self.manifest = manifest
+
+    def extend(self, charter: Charter) -> None:
+        write_durably(_genesis_path(self.path, len(charter.documents)), charter.documents[-1])
+        self.charter = charter
+
+    def node(self, index: int) -> NodeFolder:
+        return NodeFolder(self.path / "nodes" / str(index))
+
+    def nodes(self) -> list[NodeFolder]:
+        """The nodes that have a folder here, in member order."""
+        folders = map(self.node, range(len(self.charter.genesis.members)))
+        return [folder for folder in folders if folder.path.is_dir()]
+
+    def validators(self) -> list[NodeFolder]:
+        """The validators whose chain is here. A simulated run has one, for all its members."""
+        return [
+            folder
+            for folder in map(self.node, range(self.charter.validators))
+            if folder.chain.exists()
+        ]
+
+    def longest_chain(self) -> Store:
+        """The validator's copy that has come furthest, read-only. The caller closes it."""
+        heights = {}
+        for folder in self.validators():
+            with Store(folder.chain, read_only=True) as store:
+                heights[folder.chain] = store.height
+        if not heights:
+            raise InputError(f"{self.path} holds no validator's chain")
+        return Store(max(heights, key=heights.__getitem__), read_only=True)
+
+    def find_blob(self, blob_hash: str) -> bytes | None:
+        """A blob from any copy here, checked against its hash."""
+        copies = (self.blobs, *(folder.blobs for folder in self.validators()))
+        return next((blobs.get(blob_hash) for blobs in copies if blob_hash in blobs), None)
+
+
+def fresh_path() -> Path:
+    return Path("runs", f"{time.strftime('%Y-%m-%d-%H%M%S')}-{secrets.token_hex(2)}")
+
+
+def check_unused(path: Path) -> None:
+    """Raise `InputError` unless a new run can go to `path` without overwriting anything."""
+    if (path / "run.json").exists():
+        raise InputError(f"{path} already holds a run; add --resume, or choose another --out")
+    if (path / UNFINISHED).exists():
+        return
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is no empty folder; choose another --out")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it until this process and its children end."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"cannot create the run folder {path}: {error.strerror}") from None
+    try:
+        # The nodes of a run that was just killed may need a moment to go.
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise InputError(f"{path} is in use by a run that is still going")
+            time.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _genesis_path(path: Path, era: int) -> Path:
+    return path / ("genesis.json" if era == 1 else f"genesis-{era}.json")
+
+
+def _json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_DOCUMENT + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > LARGEST_DOCUMENT:
+        raise InputError(f"{path} is larger than the limit of {LARGEST_DOCUMENT} bytes")
+    return content

@@ -1,0 +1,99 @@
+"""Telling the others where this node stands, and noticing when the network has stalled."""
+
+from collections.abc import Callable
+
+from fedquorum.chain.messages import Kind, Signed
+from fedquorum.errors import RunError
+from fedquorum.node.context import Context
+from fedquorum.node.events import Silent
+from fedquorum.node.host import Audience, Route
+from fedquorum.node.recovery import Recovery
+from fedquorum.node.timing import HEARTBEATS_PER_SILENCE
+from fedquorum.node.wire import Status
+from fedquorum.protocol.encoding import encode
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        context: Context,
+        standing: Callable[[], tuple[bool, tuple[bytes, ...] | None]],
+        block_is_due: Callable[[], bool],
+        recovery: Recovery | None,
+    ) -> None:
+        """Only validators have a `recovery`."""
+        self._context = context
+        self._standing = standing
+        self._block_is_due = block_is_due
+        self._recovery = recovery
+        self._broker = context.index
+        self._silent: tuple[int, ...] = ()
+        self._calm_at = context.host.now()
+        self._answered: dict[int, float] = {}
+
+    def start(self) -> None:
+        context = self._context
+        if self._recovery:
+            self._send(Audience.EVERYONE, Route.USUAL)
+        else:
+            # Enough brokers in turn that any f+1 are passed before the device counts as silent.
+            for _ in range(1 + context.charter.tolerated // (HEARTBEATS_PER_SILENCE - 1)):
+                self._broker += 1
+                self._send(Audience.VALIDATORS, self._broker)
+        if not context.ledger.finished:
+            self._watch()
+        context.after_event()
+        context.host.later(context.timing.heartbeat, self.start)
+
+    def announce_end(self) -> None:
+        self._send(Audience.VALIDATORS, Route.ALL)
+
+    def hear(self, message: Signed, status: Status) -> None:
+        context, sender = self._context, message.sender
+        context.presence.hear(sender, status.finished and message.height > self._last_height)
+        if not self._recovery:
+            return
+        self._recovery.note_status(message, status)
+        # Answering at once spares a recovering validator the wait for the next heartbeat.
+        now = context.host.now()
+        if status.recovering and now >= self._answered.get(sender, 0) + context.timing.retry:
+            self._answered[sender] = now
+            self._send(sender, Route.USUAL)
+
+    def note_progress(self) -> None:
+        self._calm_at = self._context.host.now()
+
+    @property
+    def _last_height(self) -> int:
+        return self._context.charter.last_height
+
+    def _send(self, to: Audience | int, via: Route | int) -> None:
+        context, recovery = self._context, self._recovery
+        validators = range(context.charter.validators if recovery else 0)
+        heard = tuple(context.post.last_stamp(other, Kind.STATUS) for other in validators)
+        status = Status(*self._standing(), heard, bool(recovery and recovery.pending))
+        message = context.post.send(to, Kind.STATUS, context.ledger.height, encode(status), via)
+        if recovery:
+            recovery.note_sent(message)
+
+    def _watch(self) -> None:
+        context, charter = self._context, self._context.charter
+        now = context.host.now()
+        missing = context.presence.silent(range(charter.validators))
+        if self._recovery:
+            silent = context.presence.silent(range(len(charter.genesis.members)))
+            if silent != self._silent:
+                self._silent = silent
+                context.host.record(Silent(context.ledger.state.round, silent))
+            stalled = self._block_is_due()
+        else:
+            stalled = charter.validators - len(missing) < charter.quorum
+        limit = context.timing.network.stall_limit
+        if not stalled:
+            self._calm_at = now
+        elif now - self._calm_at >= limit:
+            cause = f"; nothing is heard from {charter.names(missing)}" if missing else ""
+            raise RunError(
+                f"no block for {limit:g} s in round {context.ledger.state.round}: "
+                f"{charter.quorum} of {charter.validators} validators must agree{cause}"
+            )

@@ -1,0 +1,218 @@
+"""One member of the network, as a state machine: all its I/O and time come from its host."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from fedquorum.chain.blocks import Block, Certified, round_of
+from fedquorum.chain.execution import Execution
+from fedquorum.chain.messages import Kind, Signed
+from fedquorum.errors import RuleError
+from fedquorum.node.catchup import Backfill, Catchup
+from fedquorum.node.context import Context
+from fedquorum.node.evaluation import Evaluation
+from fedquorum.node.events import Committed, Settled
+from fedquorum.node.heartbeat import Heartbeat
+from fedquorum.node.host import Audience
+from fedquorum.node.post import HEIGHT_BOUND
+from fedquorum.node.recovery import Recovery
+from fedquorum.node.sealing import Sealing
+from fedquorum.node.settling import Settling
+from fedquorum.node.training import Training
+from fedquorum.node.validator import Validator
+from fedquorum.node.wire import Status
+from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.failure import check_progress
+
+
+class Node:
+    # Staged liars replace these.
+    sealing_type: ClassVar[type[Sealing]] = Sealing
+    settling_type: ClassVar[type[Settling]] = Settling
+    validator_type: ClassVar[type[Validator]] = Validator
+
+    def __init__(self, context: Context, pruned_through: int = 0) -> None:
+        self.context = context
+        self._validates = context.index < context.charter.validators
+        self._catchup = Catchup(context)
+        self._backfill = Backfill(context, pruned_through) if self._validates else None
+        self._recovery = Recovery(context) if self._validates else None
+        self._evaluation = Evaluation(context) if self._validates else None
+        self._heartbeat = Heartbeat(context, self._status, self._block_is_due, self._recovery)
+        self._training: Training | None = None
+        self._validator: Validator | None = None
+        self._height = 0
+        """The height that the two roles above were made for."""
+        self._finished = False
+        self._leave_by = float("inf")
+        self.done = False
+        """Whether the node has the last block and nobody needs it any more."""
+        context.after_event = self._advance
+        context.transfers.on_arrival = self._blob_arrived
+
+    def start(self) -> None:
+        self._advance()
+        self._heartbeat.start()
+
+    def receive(self, data: bytes) -> None:
+        if message := self.context.post.admit(data, self.context.ledger.height):
+            self._handle(message)
+            self._advance()
+
+    def _handle(self, message: Signed) -> None:
+        try:
+            self._dispatch(message)
+        except RuleError:
+            self.context.post.dropped["invalid"] += 1
+
+    def _dispatch(self, message: Signed) -> None:
+        context, kind = self.context, message.kind
+        height = context.ledger.height
+        if kind in HEIGHT_BOUND:
+            self._catchup.note(message.sender, message.height)
+            if message.height == height == self._height:
+                self._hand_to_roles(message)
+            elif message.height >= height:
+                context.post.hold(message, height)
+        elif kind is Kind.CHUNK:
+            if not context.transfers.take_chunk(message) and message.height > self._height:
+                context.post.hold(message, height)
+        elif kind is Kind.CHUNKS_WANTED:
+            context.transfers.serve(message)
+        elif kind is Kind.STATUS:
+            self._take_status(message)
+        elif kind is Kind.BLOCK:
+            for certified in self._catchup.next_blocks(message):
+                self._commit(certified)
+        elif self._validates:
+            self._catchup.send_blocks(message.sender, message.height)
+
+    def _hand_to_roles(self, message: Signed) -> None:
+        if message.kind is Kind.RECEIPT:
+            if self._training:
+                self._training.take_receipt(message)
+            return
+        if self._training and message.kind is Kind.UPDATE:
+            self._training.overhear(message)
+        if self._validator:
+            self._validator.receive(message)
+
+    def _take_status(self, message: Signed) -> None:
+        status = decode(message.body, Status)
+        self._heartbeat.hear(message, status)
+        self._catchup.note(message.sender, message.height)
+        if self._sealing and message.height == self._height and status.holding is not None:
+            self._sealing.relay(message.sender, set(status.holding))
+
+    @property
+    def _sealing(self) -> Sealing | None:
+        stage = self._validator and self._validator.stage
+        return stage if isinstance(stage, Sealing) else None
+
+    def _blob_arrived(self, blob: str) -> None:
+        if self._sealing and self._height == self.context.ledger.height:
+            self._sealing.blob_arrived(blob)
+
+    def _advance(self) -> None:
+        """Do all that the last event made possible."""
+        context = self.context
+        while True:
+            if self._height != context.ledger.height:
+                self._begin_height()
+                for message in context.post.release():
+                    self._handle(message)
+            elif context.to_self:
+                self._handle(context.to_self.popleft())
+            else:
+                for role in (self._training, self._validator):
+                    if role:
+                        role.poll()
+                if self._height == context.ledger.height and not context.to_self:
+                    break
+        if self._backfill and not self._backfill.done:
+            self._backfill.poll()
+        if self._evaluation:
+            self._evaluation.poll()
+        if context.ledger.finished:
+            self._wind_down()
+
+    def _begin_height(self) -> None:
+        context, ledger = self.context, self.context.ledger
+        arrival: Sequence[int] = self._sealing.arrival if self._sealing else ()
+        if self._training:
+            self._training.end()
+        self._height, self._training, self._validator = ledger.height, None, None
+        backfill = self._backfill
+        context.transfers.cancel_all_but(backfill.active if backfill else ())
+        if self._evaluation:
+            self._evaluation.begin_height()
+        if ledger.finished:
+            linger = context.timing.network.linger
+            self._leave_by = context.host.now() + linger
+            context.later(linger)
+            return
+        if ledger.sealing and context.index in ledger.state.invited:
+            self._training = Training(context)
+        if self._recovery:
+            voting = self._recovery.may_vote(ledger.height)
+            stage = (
+                self.sealing_type(context)
+                if ledger.sealing
+                else self.settling_type(context, arrival, voting)
+            )
+            self._validator = self.validator_type(context, stage, voting, self._commit)
+        elif ledger.sealing:
+            # Validators keep the history; a device needs only what it trains from and hands in.
+            own = self._training.blobs if self._training else ()
+            context.blobs.keep_only({ledger.state.model, ledger.state.previous_model, *own})
+
+    def _commit(self, certified: Certified, execution: Execution | None = None) -> None:
+        context, block = self.context, certified.block
+        round_number = round_of(block.height)
+        stage = self._validator.stage if self._validator and self._height == block.height else None
+        if isinstance(stage, Settling) and block.settlement:
+            stage.recover_model(block.settlement)
+        context.ledger.append(certified, execution)
+        now = context.host.now()
+        if stage and stage.ready_since is not None:
+            now = context.record_span(
+                round_number, "settle" if block.settlement else "seal", stage.ready_since
+            )
+        context.host.record(Committed(round_number, block.height, certified.commits[0].view, now))
+        self._heartbeat.note_progress()
+        if self._backfill:
+            self._backfill.add(block)
+        if block.settlement:
+            self._end_round(block, is_news=stage is not None)
+
+    def _end_round(self, block: Block, is_news: bool) -> None:
+        context = self.context
+        if is_news and context.charter.validators < len(context.charter.genesis.members):
+            self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
+        context.host.record(context.post.take_traffic(round_of(block.height)))
+        if is_news and block.settlement:
+            context.host.record(Settled.of(block))
+            limit = context.timing.network.barren_limit
+            check_progress(context.charter.genesis, block.settlement, limit)
+
+    def _status(self) -> tuple[bool, tuple[bytes, ...] | None]:
+        if self._sealing:
+            return False, self._sealing.marks
+        return self._finished, () if self._training and self._training.listens_to else None
+
+    def _block_is_due(self) -> bool:
+        return bool(self._validator and not self._validator.stage.busy)
+
+    def _wind_down(self) -> None:
+        """Serve the others until all have the last block or are gone, or the linger ends."""
+        context = self.context
+        overdue = context.host.now() >= self._leave_by
+        if self._evaluation and self._evaluation.running:
+            return
+        if not self._finished and (overdue or not self._backfill or self._backfill.done):
+            self._finished = True
+            self._heartbeat.announce_end()
+        members = range(len(context.charter.genesis.members)) if self._validates else ()
+        lagging = set(members) - context.presence.finished
+        self.done = self._finished and (
+            overdue or len(context.presence.silent(lagging)) == len(lagging)
+        )

@@ -1,0 +1,143 @@
+"""A node in an operating-system process, on three threads.
+
+The main thread runs the node, with its EVM and its disk. The network thread runs the MQTT clients
+and the broker, so nothing slow can cost a keep-alive. The worker trains and measures.
+"""
+
+import asyncio
+import random
+import socket
+import ssl
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+from typing import TypeVar
+
+from fedquorum.chain.charter import Signer
+from fedquorum.config.network import Network
+from fedquorum.node.broker import MemberBroker
+from fedquorum.node.events import Event
+from fedquorum.node.host import Audience, Route
+from fedquorum.node.node import Node
+from fedquorum.node.transport import Endpoint, Transport
+
+Result = TypeVar("Result")
+
+UNREAD_BYTES = 1 << 28
+LEAST_COST = 1024
+CONNECT_SECONDS = 5.0
+FLUSH_SECONDS = 2.0
+# The embedded broker needs a moment to pass on what was published last.
+BROKER_PARTING_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Where the brokers are, and the socket of this node's own if it embeds one."""
+
+    endpoints: Sequence[Endpoint]
+    listener: socket.socket | None = None
+    listener_tls: ssl.SSLContext | None = None
+    eavesdrops: bool = False
+
+
+class ProcessHost:
+    def __init__(
+        self, signer: Signer, network: Network, wiring: Wiring, record: Callable[[Event], None]
+    ) -> None:
+        self.record = record
+        self._signer = signer
+        self._network = network
+        self._wiring = wiring
+        self._epoch = time.time() - time.monotonic()
+        self._loop = asyncio.new_event_loop()
+        self._inbox: SimpleQueue[bytes | Callable[[], None]] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        # Each counter has one writing thread, so they need no lock.
+        self._delivered = self._read = self._overflowed = 0
+        self._losses = random.Random(signer.index)
+        self.transport = Transport(
+            signer.charter, signer.index, wiring.endpoints, self._deliver, wiring.eavesdrops
+        )
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def later(self, delay: float, callback: Callable[[], None]) -> None:
+        # Timers queue behind the messages that came before them, so a busy node times nobody out.
+        loop = self._loop
+        loop.call_soon_threadsafe(lambda: loop.call_later(delay, self._inbox.put, callback))
+
+    def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
+        self._loop.call_soon_threadsafe(self.transport.publish, to, data, via)
+
+    def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
+        self._jobs.put(lambda: self._inbox.put(partial(done, job())))
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def connect(self) -> None:
+        """Start the other two threads, and give each broker one chance to answer."""
+        self._start_thread(self._work)
+        self._start_thread(self._loop.run_forever)
+        asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
+
+    def run(self, node: Node) -> None:
+        """Return when the node is done. An error on any thread is raised here."""
+        node.start()
+        counted = 0
+        while not node.done:
+            item = self._inbox.get()
+            if isinstance(item, bytes):
+                self._read += LEAST_COST + len(item)
+                node.receive(item)
+            else:
+                item()
+            if (overflowed := self._overflowed) > counted:
+                node.context.post.dropped["flood"] += overflowed - counted
+                counted = overflowed
+        asyncio.run_coroutine_threadsafe(self.transport.flush(FLUSH_SECONDS), self._loop).result()
+        if self._wiring.listener:
+            time.sleep(BROKER_PARTING_SECONDS)
+
+    async def _open(self) -> None:
+        wiring, signer = self._wiring, self._signer
+        if wiring.listener:
+            broker = MemberBroker(signer.charter, signer.index)
+            self._server = await broker.serve(wiring.listener, wiring.listener_tls)
+        self._links = self._loop.create_task(self.transport.run())
+        self._links.add_done_callback(lambda task: self._inbox.put(task.result))
+        await self.transport.wait_until_tried(CONNECT_SECONDS)
+
+    def _deliver(self, data: bytes) -> None:
+        network = self._network
+        if network.loss and self._losses.random() < network.loss:
+            return
+        if self._delivered - self._read > UNREAD_BYTES:
+            self._overflowed += 1
+            return
+        self._delivered += LEAST_COST + len(data)
+        if network.delay:
+            self._loop.call_later(network.delay, self._inbox.put, data)
+        else:
+            self._inbox.put(data)
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def _start_thread(self, target: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                target()
+            except BaseException as error:
+                failure: Future[None] = Future()
+                failure.set_exception(error)
+                self._inbox.put(failure.result)
+
+        Thread(target=guarded, daemon=True).start()

@@ -1,0 +1,48 @@
+"""Where a claimed settlement departs from the one that the rules give."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fedquorum.errors import RuleError
+from fedquorum.protocol.genesis import Member
+from fedquorum.protocol.records import RoundState, Settlement
+
+# In the order in which they follow from each other, so that the first difference is the cause.
+OUTCOME_FIELDS = ("shapley", "criteria", "score", "standing", "reason", "weight", "scale")
+MEMBER_VECTORS = {
+    "ages": "age",
+    "compute_shares": "compute_share",
+    "bandwidth_shares": "bandwidth_share",
+}
+
+
+class SettlementError(RuleError):
+    def __init__(self, device: str | None, field: str, claimed: object, expected: object) -> None:
+        owner = f" of {device}" if device else ""
+        super().__init__(f"the {field}{owner} is {claimed!r}, but the rules give {expected!r}")
+        self.device = device
+        self.field = field
+
+
+def check_same(claimed: Settlement, expected: Settlement, members: Sequence[Member]) -> None:
+    """Raise `SettlementError` for the first field that differs."""
+    if claimed == expected:
+        return
+    for device, field, stated, right in _pairs(claimed, expected):
+        if stated != right:
+            name = None if device is None else members[device].name
+            raise SettlementError(name, field, stated, right)
+
+
+def _pairs(claimed: Settlement, expected: Settlement) -> Iterator[tuple[int | None, str, Any, Any]]:
+    yield None, "number of outcomes", len(claimed.outcomes), len(expected.outcomes)
+    for field in OUTCOME_FIELDS:
+        for device, pair in enumerate(zip(claimed.outcomes, expected.outcomes, strict=True)):
+            yield device, field, getattr(pair[0], field), getattr(pair[1], field)
+    states = claimed.following, expected.following
+    for vector, field in MEMBER_VECTORS.items():
+        vectors = (getattr(state, vector) for state in states)
+        for device, (stated, right) in enumerate(zip(*vectors, strict=False)):
+            yield device, field, stated, right
+    for field in RoundState.__struct_fields__:
+        yield None, field, getattr(states[0], field), getattr(states[1], field)

@@ -1,0 +1,243 @@
+"""A live network on this machine. The launcher starts and watches processes, and relays nothing.
+
+Nodes are forked, so that they share one copy of PyTorch and of the data.
+"""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import signal
+import socket
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from threading import Thread
+
+from fedquorum.chain.charter import Signer
+from fedquorum.chain.store import Store
+from fedquorum.config.network import Fault
+from fedquorum.config.settings import Config
+from fedquorum.errors import RunError
+from fedquorum.node.broker import listen
+from fedquorum.node.credentials import log_in
+from fedquorum.node.events import EventReader
+from fedquorum.node.folder import RunFolder
+from fedquorum.node.member import run_member
+from fedquorum.node.process import Wiring
+from fedquorum.node.transport import Endpoint
+from fedquorum.sim.failures import describe
+from fedquorum.sim.faults import CRASHES, crash_trigger, node_type, slowed
+from fedquorum.sim.setup import Setup, prepared
+from fedquorum.sim.watcher import Watcher
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.1
+
+
+def run_live(config: Config, path: Path, watcher: Watcher, resume: bool = False) -> RunFolder:
+    """Run to the last round, or raise. No process outlives the call."""
+    with ExitStack() as stack:
+        ports = config.network.ports or (0,) * config.validators
+        listeners = [stack.enter_context(listen(LOOPBACK, port)) for port in ports]
+        ports = tuple(listener.getsockname()[1] for listener in listeners)
+        setup = stack.enter_context(prepared(config, path, "live", resume))
+        for _ in setup.stretches():
+            watcher.begin(setup.run)
+            _Launcher(setup, ports, watcher).run(listeners)
+            listeners = []
+        return setup.run
+
+
+@dataclass
+class _Child:
+    process: BaseProcess
+    errors: Connection
+    crash: Fault | None
+
+
+class _Launcher:
+    def __init__(self, setup: Setup, ports: tuple[int, ...], watcher: Watcher) -> None:
+        self._setup = setup
+        self._charter = setup.run.charter
+        self._ports = ports
+        self._watcher = watcher
+        nodes = range(setup.config.nodes)
+        self._logs = [EventReader(setup.run.node(index).events, from_end=True) for index in nodes]
+        self._children: dict[int, _Child] = {}
+        self._restarts: dict[int, float] = {}
+        self._completed: set[int] = set()
+        self._lost: set[int] = set()
+        first_round = setup.head().state.round
+        self._crashes = sorted(
+            (
+                fault
+                for fault in setup.config.faults
+                if fault.kind in CRASHES and (fault.round > first_round or first_round == 1)
+            ),
+            key=lambda fault: fault.round,
+        )
+
+    def run(self, listeners: list[socket.socket]) -> None:
+        """`listeners` are the brokers' sockets, if they are bound already."""
+        listeners = listeners or [listen(LOOPBACK, port) for port in self._ports]
+        # Collections in a child would write to every object's page, and so copy it.
+        gc.freeze()
+        try:
+            for index in range(self._setup.config.nodes):
+                self._start(index, dict(enumerate(listeners)))
+            for listener in listeners:
+                listener.close()
+            self._watch()
+        finally:
+            for child in self._children.values():
+                child.process.kill()
+            for child in self._children.values():
+                child.process.join()
+            self._read_logs()
+        self._check_agreement()
+
+    def _start(self, index: int, listeners: dict[int, socket.socket]) -> None:
+        crash = next((fault for fault in self._crashes if fault.node == index), None)
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        process = multiprocessing.get_context("fork").Process(
+            target=self._live, args=(index, listeners, crash, sender)
+        )
+        # Ctrl-C is the launcher's to handle, and must not come between a fork and its record.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            process.start()
+            self._children[index] = _Child(process, receiver, crash)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        sender.close()
+
+    def _live(
+        self,
+        index: int,
+        listeners: dict[int, socket.socket],
+        crash: Fault | None,
+        errors: Connection,
+    ) -> None:
+        """The whole life of a node's process."""
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        Thread(target=_die_with_parent, daemon=True).start()
+        own_listener = listeners.pop(index, None)
+        for listener in listeners.values():
+            listener.close()
+        setup, config = self._setup, self._setup.config
+        try:
+            signer = Signer(self._charter, setup.keyring.key(index))
+            endpoints = [
+                Endpoint(LOOPBACK, port, *log_in(signer, broker))
+                for broker, port in enumerate(self._ports)
+            ]
+            faults = [fault for fault in config.faults if fault.node == index]
+            attacks = any(index in attack.devices for attack in config.attacks)
+            run_member(
+                setup.run,
+                signer,
+                setup.strategy,
+                slowed(setup.learner(index), faults),
+                config.network,
+                Wiring(endpoints, own_listener, eavesdrops=attacks),
+                node_type=node_type(faults),
+                observe=crash_trigger(crash),
+            )
+        except BaseException as error:
+            errors.send_bytes(describe(error).encode())
+            os._exit(1)
+        # The network and worker threads hold nothing that needs closing.
+        os._exit(0)
+
+    def _watch(self) -> None:
+        give_up_at = float("inf")
+        while self._children or self._restarts:
+            ended = wait([child.errors for child in self._children.values()], POLL_SECONDS)
+            self._read_logs()
+            for index, child in list(self._children.items()):
+                if child.errors in ended:
+                    self._reap(index, child)
+            now = time.monotonic()
+            if any(index < self._charter.validators for index in self._completed):
+                # The validators have served all who were alive, so a restart would find nobody.
+                self._restarts.clear()
+                give_up_at = min(give_up_at, now + self._setup.config.network.linger)
+                if now > give_up_at:
+                    self._watcher.notice(f"stopping {self._charter.names(self._children)}")
+                    return
+            for index in [index for index, due in self._restarts.items() if due <= now]:
+                self._restart(index)
+
+    def _reap(self, index: int, child: _Child) -> None:
+        name = self._charter.name(index)
+        try:
+            raise RunError(f"{name}: {child.errors.recv_bytes().decode()}")
+        except EOFError:
+            child.process.join()
+        del self._children[index]
+        status, crash = child.process.exitcode or 0, child.crash
+        if status == 0:
+            self._completed.add(index)
+            return
+        if status > 0:
+            raise RunError(f"{name} ended with exit status {status}")
+        self._watcher.notice(f"{name} was killed by {signal.Signals(-status).name}")
+        if crash and crash.kind != "crash":
+            self._crashes.remove(crash)
+            if crash.kind == "wipe":
+                folder = self._setup.run.node(index)
+                shutil.rmtree(folder.blobs.path, ignore_errors=True)
+                for file in folder.path.glob(f"{folder.chain.name}*"):
+                    file.unlink()
+            self._restarts[index] = time.monotonic() + crash.seconds
+        elif index < self._charter.validators:
+            self._lose_validator(index)
+
+    def _lose_validator(self, index: int) -> None:
+        charter = self._charter
+        self._lost.add(index)
+        if (
+            charter.validators - len(self._lost) < charter.quorum
+            and not self._setup.head().finished
+        ):
+            raise RunError(
+                f"{charter.names(self._lost)} died, and {charter.quorum} of {charter.validators} "
+                "validators must agree on a block. No round is lost: go on with --resume"
+            )
+
+    def _restart(self, index: int) -> None:
+        del self._restarts[index]
+        self._watcher.notice(f"starting {self._charter.name(index)} again")
+        if index < self._charter.validators:
+            with listen(LOOPBACK, self._ports[index]) as listener:
+                self._start(index, {index: listener})
+        else:
+            self._start(index, {})
+
+    def _read_logs(self) -> None:
+        for index, log in enumerate(self._logs):
+            for event in log.read():
+                self._watcher.event(index, event)
+
+    def _check_agreement(self) -> None:
+        last, digests = self._charter.last_height, set()
+        for folder in self._setup.run.validators():
+            with Store(folder.chain, read_only=True) as store:
+                if store.height == last:
+                    digests.add(store.block(last).block.digest)
+                else:
+                    name = self._charter.name(folder.index)
+                    self._watcher.notice(f"{name} has only {store.height} of {last} blocks")
+        if len(digests) != 1:
+            raise RunError("the validators did not end on one and the same block")
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,17 @@
+"""How a run reports to whoever started it."""
+
+from fedquorum.node.events import Event
+from fedquorum.node.folder import RunFolder
+
+
+class Watcher:
+    """Ignores everything; subclasses show it."""
+
+    def begin(self, run: RunFolder) -> None:
+        """The folder is ready, and nodes are about to start."""
+
+    def event(self, node: int, event: Event) -> None:
+        """A node logged something."""
+
+    def notice(self, text: str) -> None:
+        """Something happened to a process."""
