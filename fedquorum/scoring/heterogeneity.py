@@ -22,10 +22,12 @@ from fedquorum.scoring.shapley import Floats
 # Every measure is this many points of equal mass. Optimal plans then pair points one to one, so
 # that exact geodesics need no more points.
 ATOMS = 100
-# Each side takes its point this far from g towards its own measure. With that, every iteration
-# leaves about 5/8 of the error.
-REACH = 0.75
-ITERATIONS = 15
+# Each side takes its point this far from g towards its own measure. At half way, g can come to
+# rest beside the geodesic, and distances come out several percent too long.
+REACH = 0.95
+# Each one about halves the error.
+ITERATIONS = 14
+START_SPREAD = 1e-3
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def atoms(summary: Summary) -> Floats:
 
 def federated_distances(measures: Sequence[Floats]) -> tuple[list[float], Floats]:
     """Each measure's 2-Wasserstein distance to the barycentre of all, and that barycentre."""
-    barycentre = np.zeros(measures[0].shape)
+    # From distinct points, the first pairing follows the geometry and not the order of the rows.
+    barycentre = START_SPREAD * np.random.default_rng(0).normal(size=measures[0].shape)
     interpolants = [barycentre] * len(measures)
     for _ in range(ITERATIONS):
         interpolants = [_paired(barycentre, interpolant) for interpolant in interpolants]

@@ -22,7 +22,7 @@ Form = Literal["mean", "sum"]
 EPSILON = 1e-12
 MOST_EXACT = 16
 # Numbers that the Gram matrix works on at a time: they stay in the processor's cache.
-SLICE = 1 << 17
+SLICE = 1 << 18
 NARROWEST_SLICE = 2048
 # Large rounds evaluate about this many coalitions, on between 4 and 64 circles.
 SAMPLED_COALITIONS = 1 << 19
@@ -76,7 +76,7 @@ def sampled_on_circles(products: Floats, form: Form, circles: int, seed: int) ->
     """
     players = len(products) - 1
     random = np.random.default_rng(seed)
-    steps = np.arange(players)
+    steps, sizes = np.arange(players), np.arange(1, players + 1, dtype=np.float64)
     ahead, behind = (steps[:, None] + steps) % players, (steps[:, None] - steps) % players
     nobody = _worth(products, form, np.zeros(1), np.zeros(1), np.zeros(1))[0]
     samples = np.empty((circles, players))
@@ -88,7 +88,7 @@ def sampled_on_circles(products: Floats, form: Form, circles: int, seed: int) ->
         # [seat, k]: the coalition of the seat and the k seats after it.
         squares = added[ahead, steps].cumsum(axis=1)
         towards = products[-1, circle][ahead].cumsum(axis=1)
-        worths = _worth(products, form, squares, towards, steps + 1.0)
+        worths = _worth(products, form, squares, towards, sizes)
         joining_last = np.bincount(ahead.ravel(), np.diff(worths, prepend=nobody).ravel())
         joining_first = worths.sum(axis=1) - np.roll(worths[:, :-1].sum(axis=1), -1) - nobody
         sample[circle] = (joining_last + joining_first) / (2 * players)

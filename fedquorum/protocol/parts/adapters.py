@@ -23,6 +23,13 @@ from fedquorum.scoring.shapley import Floats
 MEMORY_PREFIX = "own "
 
 
+def _is_finite(value: Any) -> bool:
+    try:
+        return isinstance(value, Real) and isfinite(value)
+    except OverflowError:
+        return False
+
+
 @dataclass(frozen=True)
 class Expected:
     words: str
@@ -30,8 +37,8 @@ class Expected:
 
 
 VERDICT = Expected("True or False", lambda value: isinstance(value, bool | np.bool_))
-NUMBER = Expected("a finite number", lambda value: isinstance(value, Real) and isfinite(value))
-CLAIM = Expected("a finite number, 0 or more", lambda value: NUMBER.holds(value) and value >= 0)
+NUMBER = Expected("a finite number", _is_finite)
+CLAIM = Expected("a finite number of 0 or more", lambda value: NUMBER.holds(value) and value >= 0)
 
 
 def adapt(name: str, own: OwnPart[Any]) -> Part[Any]:
@@ -99,6 +106,8 @@ class _Adapter:
             return {}
         views = tuple(self._view(tally, device) for device in devices)
         answer = self.own.function(Round(tally.round, views, Random(tally.lot(self.title))))
+        if isinstance(answer, np.ndarray):
+            answer = answer.tolist()
         if not isinstance(answer, Iterable) or isinstance(answer, Mapping | Set | str):
             raise RunError(
                 f"the {self.title} must return a list with {expected.words} for each device, "

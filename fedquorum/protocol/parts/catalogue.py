@@ -1,6 +1,7 @@
 """The parts and presets that a run can choose from: the built-in ones, and a user's file."""
 
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,9 +64,9 @@ def choose(choices: Mapping[str, Choice], name: str, key: str) -> Choice:
 
 
 def read_source(path: Path) -> bytes:
-    """The file, with line endings that hash alike whichever system checked it out."""
+    """The file, in a form that hashes alike whichever system saved it."""
     try:
-        return path.read_bytes().replace(b"\r\n", b"\n")
+        return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
     except OSError as error:
         raise InputError(f"cannot read parts.file {path}: {error.strerror}") from None
 

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, Generic, Literal, TypeVar
 
+from fedquorum.errors import InputError
+
 Kind = Literal[
     "invitation",
     "valuation",
@@ -86,10 +88,16 @@ def part(
     takes a matrix of changes, a row for each update, and their weights, and returns one row.
     `figures` names what validators must measure for it, and `grades` has the devices graded.
     """
+    if callable(kind):
+        raise InputError('@part needs its kind, as in @part("weighting")')
     names = (figures,) if isinstance(figures, str) else tuple(figures)
     return lambda function: OwnPart(kind, function, names, grades)
 
 
-def preset(base: str, **parts: str) -> OwnPreset:
+def preset(base: str, **parts: str | OwnPart[Any]) -> OwnPreset:
     """A built-in preset with some parts replaced. The variable that holds it names the strategy."""
-    return OwnPreset(base, parts)
+    names = {
+        kind: choice.function.__name__ if isinstance(choice, OwnPart) else str(choice)
+        for kind, choice in parts.items()
+    }
+    return OwnPreset(base, names)

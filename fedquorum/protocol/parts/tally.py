@@ -68,7 +68,9 @@ class Tally:
 
     def recall(self, name: str, start: int = 0) -> list[int]:
         """A number for every member, whose changes are kept for the next round."""
-        return self.memory.setdefault(name, [start] * len(self.members))
+        if name not in self.memory:
+            self.memory[name] = [start] * len(self.members)
+        return self.memory[name]
 
     def lot(self, purpose: str, device: int = 0) -> int:
         """A random number of 63 bits that every validator draws alike."""
