@@ -1,0 +1,1 @@
+"""Strategies x scenarios x seeds: run, keep, tabulate and plot them."""

@@ -1,0 +1,68 @@
+"""The runs that a comparison consists of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from fedquorum.config.loading import override, to_table
+from fedquorum.config.settings import Config
+from fedquorum.protocol.encoding import hash_of
+from fedquorum.protocol.strategy import resolve
+from fedquorum.sim.scenarios import staged, without_attackers
+
+HONEST_FEDAVG = "fedavg-honest"
+"""The yardstick, named like a strategy: FedAvg with the attackers removed."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    strategy: str
+    scenario: str
+    config: Config
+    evaluate_every: int
+
+    @cached_property
+    def key(self) -> str:
+        """Names what the result depends on, so a changed setting or file finds no old one."""
+        config, data = self.config, self.config.data
+        sources = (config.task, data.path, data.test_path, *data.paths)
+        facts = (
+            version("fedquorum"),
+            to_table(config),
+            resolve(config),
+            [_last_change(Path(source)) for source in sources if source],
+            self.evaluate_every,
+        )
+        return hash_of(msgspec.json.encode(facts, order="sorted"))[:24]
+
+
+def grid(
+    config: Config,
+    strategies: Sequence[str],
+    scenarios: Sequence[str],
+    seeds: Sequence[int],
+    evaluate_every: int = 1,
+) -> list[Cell]:
+    """Every combination, with those that read the same shards side by side."""
+    cells = []
+    for seed in dict.fromkeys(seeds):
+        for scenario in dict.fromkeys(scenarios):
+            setting = staged(override(config, {"seed": seed}), scenario)
+            for strategy in dict.fromkeys(strategies):
+                if strategy == HONEST_FEDAVG:
+                    played = without_attackers(setting)
+                else:
+                    played = override(setting, {"strategy": strategy})
+                # An unknown strategy is refused before anything is played.
+                resolve(played)
+                cells.append(Cell(strategy, scenario, played, evaluate_every))
+    return cells
+
+
+def _last_change(source: Path) -> int:
+    files = [source, *source.rglob("*")]
+    return max((file.stat().st_mtime_ns for file in files if file.exists()), default=0)

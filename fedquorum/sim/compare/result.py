@@ -1,0 +1,135 @@
+"""Play one run of a comparison, and keep what the table and the plots need of it."""
+
+from collections import deque
+from functools import lru_cache
+from math import ceil, isfinite
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from fedquorum.config.rules import Parts, Rules
+from fedquorum.config.settings import Config
+from fedquorum.learning.batches import Schedule
+from fedquorum.learning.task import Task, load_task
+from fedquorum.protocol.encoding import hash_of
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.records import Standing
+from fedquorum.protocol.work import Metrics
+from fedquorum.scoring.fairness import fairness
+from fedquorum.scoring.fixed import ONE
+from fedquorum.scoring.time_model import round_time
+from fedquorum.sim.compare.grid import Cell
+from fedquorum.sim.founding import found_run
+from fedquorum.sim.rounds import PlayedRound, Position, play
+from fedquorum.sim.scenarios import attackers_of
+from fedquorum.sim.trainers import Crew
+from fedquorum.sim.workers import Workers
+
+LAST_PART = 0.2
+"""Weights and shares "at the end" are means over this part of the run."""
+
+
+class Device(Struct, frozen=True):
+    is_attacker: bool
+    weight: float
+    """At the end."""
+    compute_share: float
+    """At the end."""
+    shapley: float
+    """Summed over the run."""
+    selection_rate: float
+
+
+class Result(Struct, frozen=True):
+    model: str
+    """The last model's hash."""
+    curve: dict[int, Metrics]
+    """The test metrics, by round."""
+    figures: Metrics
+    """The last test metrics, with fairness and time. Those that are not finite are left out."""
+    devices: list[Device]
+
+
+def play_cell(cell: Cell) -> Result:
+    config = cell.config
+    # Nothing that only the strategy reads can change the data, so neighbouring cells share it.
+    neutral = {"strategy": "", "parts": Parts(), "rules": Rules(), "attacks": ()}
+    task = _task(msgspec.structs.replace(config, **neutral))
+    addresses = [f"0x{device:040x}" for device in range(config.nodes)]
+    genesis, blobs = found_run(config, task, addresses, contracts=hash_of(b""))
+
+    def evaluates(round_number: int) -> bool:
+        return round_number % cell.evaluate_every == 0 or round_number == config.rounds
+
+    log = _Log(config, task, genesis)
+    for played in play(config, task, genesis, blobs, workers=Workers(1), evaluates=evaluates):
+        log.add(played)
+        last = played.following
+        del played
+    return log.result(last, blobs[genesis.frozen] if genesis.frozen else None)
+
+
+@lru_cache(maxsize=1)
+def _task(config: Config) -> Task:
+    return load_task(config)
+
+
+class _Log:
+    def __init__(self, config: Config, task: Task, genesis: Genesis) -> None:
+        self._config, self._task, self._genesis = config, task, genesis
+        self._sizes = [len(task.shard(device)) for device in range(config.nodes)]
+        self._curve: dict[int, Metrics] = {}
+        self._selections: list[list[bool]] = []
+        self._ending: deque[list[tuple[int, int]]] = deque(maxlen=ceil(LAST_PART * config.rounds))
+        self._shapley = np.zeros(config.nodes)
+        self._personal: dict[int, float] = {}
+        self._times = dict.fromkeys(("training_seconds", "settling_seconds", "modelled_time"), 0.0)
+
+    def add(self, played: PlayedRound) -> None:
+        state, outcomes = played.state, played.settlement.outcomes
+        if played.metrics:
+            self._curve[state.round] = _finite(played.metrics)
+        selected = [outcome.standing == Standing.SELECTED for outcome in outcomes]
+        self._selections.append(selected)
+        weights = [outcome.weight for outcome in outcomes]
+        self._ending.append(list(zip(weights, played.following.state.compute_shares, strict=True)))
+        self._shapley += [outcome.shapley / ONE for outcome in outcomes]
+        for device, delivery in played.deliveries.items():
+            self._times["training_seconds"] += delivery.seconds
+            if "personal_accuracy" in delivery.trained.metrics:
+                self._personal[device] = delivery.trained.metrics["personal_accuracy"]
+        self._times["settling_seconds"] += played.measuring_seconds[0] + played.aggregating_seconds
+        sizes = [self._sizes[device] for device in state.invited]
+        self._times["modelled_time"] += round_time(
+            sizes,
+            [state.compute_shares[device] for device in state.invited],
+            sum(selected),
+            Schedule.of(max(sizes), self._genesis.training).steps,
+        )
+
+    def result(self, last: Position, frozen: bytes | None) -> Result:
+        config, task = self._config, self._task
+        learner = Crew(config, task, self._genesis, frozen).learners[0]
+        losses = [
+            learner.evaluate_on(last.model, task.shard(device)).get("loss", 0.0)
+            for device in range(config.nodes)
+        ]
+        with np.errstate(all="ignore"):
+            fair = fairness(losses, self._sizes, self._selections)
+        figures = self._curve.get(config.rounds, {}) | self._times
+        figures |= {name: value for name, value in vars(fair).items() if isinstance(value, float)}
+        if self._personal:
+            figures["personal_accuracy"] = float(np.mean(list(self._personal.values())))
+        attackers, ending = attackers_of(config), np.mean(self._ending, axis=0) / ONE
+        devices = [
+            Device(device in attackers, weight, share, float(self._shapley[device]), rate)
+            for device, ((weight, share), rate) in enumerate(
+                zip(ending.tolist(), fair.selection_rates, strict=True)
+            )
+        ]
+        return Result(last.state.model, self._curve, _finite(figures), devices)
+
+
+def _finite(metrics: Metrics) -> Metrics:
+    return {name: value for name, value in metrics.items() if isfinite(value)}
