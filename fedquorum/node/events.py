@@ -29,7 +29,7 @@ Phase = Literal[
 ]
 
 
-class Entry(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower):
+class Entry(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower, omit_defaults=True):
     round: int
 
 
@@ -44,12 +44,15 @@ class Span(Entry, frozen=True):
     end: float
     throttled: float = 0.0
     """The seconds of it that were spent waiting for the device's share."""
+    device: int | None = None
+    """Whose it is, in a simulated run's one log for all members."""
 
 
 class Submitted(Entry, frozen=True):
     """The device trained; `metrics` has its loss, and personal figures if its trainer has any."""
 
     metrics: dict[str, float | None]
+    device: int | None = None
 
 
 class Committed(Entry, frozen=True):

@@ -16,8 +16,8 @@ from fedquorum.errors import InputError
 from fedquorum.learning.learner import TorchLearner, check_learning
 from fedquorum.learning.task import Task, load_task
 from fedquorum.node.folder import RunFolder, check_unused, locked
-from fedquorum.protocol.strategy import Strategy, assemble, load_strategy, resolve
-from fedquorum.sim.founding import found_run
+from fedquorum.protocol.strategy import Strategy, load_strategy
+from fedquorum.sim.founding import found_run, parts_file, strategy_of
 from fedquorum.sim.keyring import Keyring
 
 Mode = Literal["live", "simulated"]
@@ -60,15 +60,15 @@ def prepared(config: Config, path: Path, mode: Mode, resume: bool) -> Iterator[S
     resume = resume and (path / "run.json").exists()
     if not resume:
         check_unused(path)
-    parts_file = Path(config.parts.file) if config.parts.file else None
-    strategy = assemble(*resolve(config), parts_file)
+    strategy = strategy_of(config)
     task = load_task(config)
     check_learning(config, task, strategy)
     if resume:
         with locked(path):
             run = RunFolder(path)
             keyring = _take_up(run, config, task, mode)
-            yield Setup(config, task, load_strategy(run.charter.genesis, parts_file), run, keyring)
+            strategy = load_strategy(run.charter.genesis, parts_file(config))
+            yield Setup(config, task, strategy, run, keyring)
         return
     keys = [Key() for _ in range(config.nodes)]
     genesis, blobs = found_run(config, task, [key.address for key in keys], CODE_HASH)

@@ -1,0 +1,146 @@
+"""A run without processes or network, recorded as a real chain that can be audited."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from fedquorum.chain.blocks import Certified, settle_height
+from fedquorum.chain.charter import Signer
+from fedquorum.chain.evm import Evm
+from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.messages import Kind, Signed
+from fedquorum.chain.store import Store
+from fedquorum.config.settings import Config
+from fedquorum.errors import RunError
+from fedquorum.node.events import (
+    Committed,
+    Evaluated,
+    Event,
+    EventWriter,
+    Rejected,
+    Settled,
+    Span,
+    Started,
+    Submitted,
+)
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.failure import check_progress
+from fedquorum.protocol.records import Attestation, Settlement
+from fedquorum.protocol.weights import Weights
+from fedquorum.sim.rounds import PlayedRound, Position, play
+from fedquorum.sim.setup import Setup, prepared
+from fedquorum.sim.watcher import Watcher
+from fedquorum.sim.workers import Workers
+
+# Devices' own models are not stored, so a run that has any is resumed by playing it again.
+PERSONAL_ENTRY = "personal"
+
+
+def run_simulated(
+    config: Config,
+    path: Path,
+    watcher: Watcher,
+    resume: bool = False,
+    workers: Workers | None = None,
+) -> RunFolder:
+    with prepared(config, path, "simulated", resume) as setup:
+        folder = setup.run.node(0)
+        for _ in setup.stretches():
+            watcher.begin(setup.run)
+            with Store(folder.chain) as store, closing(EventWriter(folder.events)) as log:
+
+                def record(event: Event) -> None:
+                    log.write(event)
+                    watcher.event(0, event)
+
+                _Scribe(setup, store, record).run(workers)
+        return setup.run
+
+
+class _Scribe:
+    """Signs each played round for all members, into the blocks that they would have agreed on."""
+
+    def __init__(self, setup: Setup, store: Store, record: Callable[[Event], None]) -> None:
+        self._setup = setup
+        self._record = record
+        self._charter = charter = setup.run.charter
+        self._ledger = Ledger(charter, store, Evm(charter, store))
+        self._signers = [Signer(charter, key) for key in setup.keyring.keys()]
+        self._blobs = setup.run.node(0).blobs
+        self._epoch = time.time() - time.monotonic()
+
+    def run(self, workers: Workers | None) -> None:
+        setup, ledger, genesis = self._setup, self._ledger, self._charter.genesis
+        frozen = {genesis.frozen: setup.run.blobs.get(genesis.frozen)} if genesis.frozen else {}
+        again = ledger.store.load(PERSONAL_ENTRY) is not None
+        state = self._charter.geneses[0].start if again else ledger.state
+        previous = self._weights(state.previous_model) if state.previous_model else None
+        start = Position(state, self._weights(state.model), previous)
+        since = self._now()
+        self._record(Started(ledger.state.round, since, os.getpid()))
+        rounds = play(setup.config, setup.task, genesis, frozen, start=start, workers=workers)
+        with closing(rounds):
+            for played in rounds:
+                if played.state.round == ledger.state.round:
+                    since = self._write(played, since)
+                    check_progress(genesis, played.settlement, setup.config.network.barren_limit)
+                del played
+
+    def _write(self, played: PlayedRound, since: float) -> float:
+        ledger, played_at = self._ledger, self._now()
+        if played.state != ledger.state or (not ledger.sealing and played.headers != ledger.sealed):
+            raise RunError(f"round {ledger.state.round} does not repeat what the chain holds")
+        if played.following.kept:
+            ledger.store.save(PERSONAL_ENTRY, b"")
+        for _, blob in played.blobs():
+            self._blobs.put(blob)
+        if ledger.sealing:
+            headers = played.headers.items()
+            self._commit([self._sign(d, Kind.UPDATE, encode(header)) for d, header in headers])
+        attestations = [
+            self._sign(validator, Kind.ATTESTATION, encode(Attestation(ledger.parent, figures)))
+            for validator, figures in enumerate(played.attestations)
+        ]
+        self._commit(attestations, played.settlement)
+        return self._log(played, since, played_at)
+
+    def _commit(self, messages: Sequence[Signed], settlement: Settlement | None = None) -> None:
+        charter, ledger = self._charter, self._ledger
+        leader = self._signers[charter.leader(ledger.height, 0)]
+        block, execution = ledger.build(leader, messages, settlement)
+        digest = bytes.fromhex(block.digest)
+        commits = tuple(self._sign(voter, Kind.COMMIT, digest) for voter in range(charter.quorum))
+        ledger.append(Certified(block, commits), execution)
+
+    def _log(self, played: PlayedRound, since: float, played_at: float) -> float:
+        """The phases have their measured lengths, and are laid end to end."""
+        number, record, end = played.state.round, self._record, self._now()
+        for device, delivery in played.deliveries.items():
+            trained = delivery.trained
+            record(Span(number, "train", since, since + delivery.seconds, device=device))
+            record(Submitted(number, {"loss": trained.loss, **trained.metrics}, device))
+        for device, reason in played.rejected.items():
+            record(Rejected(number, device, reason))
+        aggregating = played_at - played.aggregating_seconds
+        attesting = max(since, aggregating - sum(set(played.measuring_seconds)))
+        record(Span(number, "collect", since, attesting))
+        record(Span(number, "attest", attesting, aggregating))
+        record(Span(number, "aggregate", aggregating, end))
+        record(Committed(number, settle_height(number), 0, end))
+        record(Settled.of(self._ledger.store.block(settle_height(number)).block))
+        record(Evaluated(number, {**played.metrics}))
+        return end
+
+    def _sign(self, member: int, kind: Kind, body: bytes) -> Signed:
+        return self._signers[member].sign(kind, self._ledger.height, body)
+
+    def _weights(self, blob_hash: str) -> Weights:
+        if (blob := self._setup.run.find_blob(blob_hash)) is None:
+            raise RunError(f"{self._setup.run.path} lacks the model {blob_hash}")
+        return Weights.from_blob(blob)
+
+    def _now(self) -> float:
+        return self._epoch + time.monotonic()
