@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 
 from fedquorum.chain.charter import Signer
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.rpc import Rpc
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Network
 from fedquorum.errors import DISK_ERRORS, RunError
@@ -44,7 +46,9 @@ def run_member(
             ledger = Ledger(charter, store, machine)
             initial_model = run.blobs.get(charter.geneses[0].start.model)
             host = ProcessHost(signer, network, wiring, record)
-            host.connect()
+            host.connect(
+                cache(lambda: Rpc(charter, Store(folder.chain, read_only=True), run.find_blob))
+            )
             record(Started(ledger.state.round, host.now(), os.getpid()))
             context = Context(
                 host, signer, ledger, folder.blobs, strategy, learner, network, initial_model

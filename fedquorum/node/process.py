@@ -18,7 +18,9 @@ from threading import Thread
 from typing import TypeVar
 
 from fedquorum.chain.charter import Signer
+from fedquorum.chain.rpc import Rpc
 from fedquorum.config.network import Network
+from fedquorum.node import web
 from fedquorum.node.broker import MemberBroker
 from fedquorum.node.events import Event
 from fedquorum.node.host import Audience, Route
@@ -43,6 +45,7 @@ class Wiring:
     listener: socket.socket | None = None
     listener_tls: ssl.SSLContext | None = None
     eavesdrops: bool = False
+    rpc_listener: socket.socket | None = None
 
 
 class ProcessHost:
@@ -81,11 +84,11 @@ class ProcessHost:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def connect(self) -> None:
+    def connect(self, current_rpc: Callable[[], Rpc]) -> None:
         """Start the other two threads, and give each broker one chance to answer."""
         self._start_thread(self._work)
         self._start_thread(self._loop.run_forever)
-        asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._open(current_rpc), self._loop).result()
 
     def run(self, node: Node) -> None:
         """Return when the node is done. An error on any thread is raised here."""
@@ -105,8 +108,10 @@ class ProcessHost:
         if self._wiring.listener:
             time.sleep(BROKER_PARTING_SECONDS)
 
-    async def _open(self) -> None:
+    async def _open(self, current_rpc: Callable[[], Rpc]) -> None:
         wiring, signer = self._wiring, self._signer
+        if wiring.rpc_listener:
+            await web.start(web.application(current_rpc), wiring.rpc_listener)
         if wiring.listener:
             broker = MemberBroker(signer.charter, signer.index)
             self._server = await broker.serve(wiring.listener, wiring.listener_tls)
