@@ -60,6 +60,8 @@ class Data(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.path and self.paths:
             raise ValueError("set path or paths, not both")
+        if self.test_path and self.test_path in (self.path, *self.paths):
+            raise ValueError("test_path is the training data; unset it to have a part held out")
         if self.name in BUILT_IN and (self.paths or self.test_path):
             raise ValueError(
                 f"paths and test_path are for csv, npz and image-folder, but name is {self.name}"

@@ -1,11 +1,14 @@
 """How raw data becomes a model's inputs and what its outputs mean. It holds no sample."""
 
+from collections.abc import Mapping
 from math import prod
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
 from fedquorum.config.section import Count
+from fedquorum.errors import InputError
 
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
@@ -27,12 +30,14 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 class Inputs(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     shape: tuple[Count, ...]
-    """Of one sample, as the model gets it. Images are channels, height and width."""
+    """Of one sample, as the model gets it."""
     scaling: Scaling | None = None
-    """Along the first axis of `shape`. For images it applies to pixels between 0 and 1."""
+    """For each channel, or one for all."""
+    pixels: bool = False
+    """Whether values are pixels, which are brought to between 0 and 1 before the scaling."""
     columns: tuple[Column, ...] = ()
     channels_last: bool = False
-    """Whether the stored arrays have their last axis moved to the front."""
+    """Whether the channels are the last axis of `shape`, and not the first."""
 
 
 class Targets(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -41,6 +46,7 @@ class Targets(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     shape: tuple[Count, ...] = ()
     """Of one sample's target."""
     scaling: Scaling | None = None
+    """For regression: that of each of a target's numbers."""
 
     @property
     def outputs(self) -> int:
@@ -50,3 +56,10 @@ class Targets(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 class Description(Struct, frozen=True, forbid_unknown_fields=True):
     inputs: Inputs
     targets: Targets
+
+
+def read_description(plain: Mapping[str, Any]) -> Description:
+    try:
+        return msgspec.convert(plain, Description)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the task's description is not valid: {error}") from None

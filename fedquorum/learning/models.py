@@ -7,35 +7,38 @@ from torch import Tensor, nn
 
 from fedquorum.config.data import Model
 from fedquorum.errors import InputError
-from fedquorum.learning.description import Description, Scaling
+from fedquorum.learning.description import Description, Inputs, Scaling
 
 Shape = tuple[int, ...]
 
-LARGEST_GREY_IMAGE = 28 * 28
+LARGEST_FOR_MLP = 28 * 28
 LARGEST_FEATURE_MAP = 8
 
 
 def build_model(settings: Model, description: Description) -> nn.Module:
     """A freshly initialised model. For regression it predicts in the targets' own units."""
-    shape, targets = description.inputs.shape, description.targets
-    name = settings.name or _fitting_model(shape)
+    inputs, targets = description.inputs, description.targets
+    name = settings.name or _fitting_model(inputs.shape)
+    layers: list[nn.Module]
     if name == "mlp":
-        model: nn.Module = nn.Sequential(
-            nn.Flatten(), *_head(prod(shape), settings.hidden, targets.outputs)
-        )
-    elif len(shape) != 3:
-        raise InputError(
-            f"model {name} needs samples of channels x height x width, not of shape {shape}; "
-            "use mlp, or a task file with your own model"
-        )
-    elif name == "cnn":
-        model = _cnn(shape, settings.hidden, targets.outputs)
+        layers = [nn.Flatten(), *_head(prod(inputs.shape), settings.hidden, targets.outputs)]
     else:
-        model = (_resnet20 if name == "resnet20" else _resnet18)(shape[0], targets.outputs)
-    if targets.scaling is None:
-        return model
-    layers = model if isinstance(model, nn.Sequential) else [model]
-    return nn.Sequential(*layers, Unscale(targets.scaling))
+        layers, shape = _as_images(inputs, name)
+        if name == "cnn":
+            layers += _cnn(shape, settings.hidden, targets.outputs)
+        elif name == "resnet20":
+            layers += _resnet20(shape[0], targets.outputs)
+        else:
+            layers.append(_resnet18(shape[0], targets.outputs))
+    if targets.scaling:
+        layers.append(Unscale(targets.scaling))
+    # Alone, ResNet-18 keeps the state dict of torchvision's own.
+    return nn.Sequential(*layers) if len(layers) > 1 else layers[0]
+
+
+class ChannelsFirst(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.movedim(-1, 1)
 
 
 class Unscale(nn.Module):
@@ -52,27 +55,39 @@ class Unscale(nn.Module):
 
 
 def _fitting_model(shape: Shape) -> str:
-    small_and_grey = shape[0] == 1 and prod(shape) <= LARGEST_GREY_IMAGE
-    return "cnn" if len(shape) == 3 and not small_and_grey else "mlp"
+    return "cnn" if len(shape) == 3 and prod(shape) > LARGEST_FOR_MLP else "mlp"
+
+
+def _as_images(inputs: Inputs, model: str) -> tuple[list[nn.Module], Shape]:
+    """The layers that make a sample channels x height x width, and that shape."""
+    shape = inputs.shape
+    if len(shape) == 2:
+        return [nn.Unflatten(1, (1, shape[0]))], (1, *shape)
+    if len(shape) != 3:
+        raise InputError(
+            f"model {model} needs samples with two or three axes, not of shape {shape}; "
+            "use mlp, or a task file with your own model"
+        )
+    return ([ChannelsFirst()], (shape[2], *shape[:2])) if inputs.channels_last else ([], shape)
 
 
 def _head(features: int, hidden: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, outputs)]
 
 
-def _cnn(shape: Shape, hidden: int, outputs: int) -> nn.Module:
+def _cnn(shape: Shape, hidden: int, outputs: int) -> list[nn.Module]:
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width in (16, 32):
-        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)]
-        layers.append(nn.ReLU())
+        convolution = nn.Conv2d(channels, width, 3, padding=1)
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         channels, sides = width, [ceil(side / 2) for side in sides]
     # Larger images are pooled further, so that the size of an update does not grow with them.
     rows, columns = (ceil(side / LARGEST_FEATURE_MAP) for side in sides)
     if rows * columns > 1:
         layers.append(nn.AvgPool2d((rows, columns), ceil_mode=True))
     features = channels * ceil(sides[0] / rows) * ceil(sides[1] / columns)
-    return nn.Sequential(*layers, nn.Flatten(), *_head(features, hidden, outputs))
+    return [*layers, nn.Flatten(), *_head(features, hidden, outputs)]
 
 
 def _normalised_convolution(channels: int, width: int, stride: int = 1) -> list[nn.Module]:
@@ -100,16 +115,16 @@ class ResidualBlock(nn.Module):
         return torch.relu(self.body(inputs) + shortcut)
 
 
-def _resnet20(channels: int, outputs: int) -> nn.Module:
+def _resnet20(channels: int, outputs: int) -> list[nn.Module]:
     widths = [16] * 4 + [32] * 3 + [64] * 3
-    return nn.Sequential(
+    return [
         *_normalised_convolution(channels, widths[0]),
         nn.ReLU(),
         *map(ResidualBlock, widths, widths[1:]),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(widths[-1], outputs),
-    )
+    ]
 
 
 def _resnet18(channels: int, outputs: int) -> nn.Module:

@@ -10,6 +10,10 @@ Fetch = Callable[[Tensor], Tensor]
 """Gives the model-ready inputs of some rows of a source, as a new tensor on the CPU."""
 
 
+def fetch_from(inputs: Tensor) -> Fetch:
+    return lambda rows: inputs.index_select(0, rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     fetch: Fetch
@@ -20,7 +24,7 @@ class Samples:
     @classmethod
     def of(cls, inputs: Tensor, targets: Tensor) -> "Samples":
         """Samples whose inputs are ready as they are."""
-        return cls(lambda rows: inputs.index_select(0, rows), torch.arange(len(inputs)), targets)
+        return cls(fetch_from(inputs), torch.arange(len(inputs)), targets)
 
     def __len__(self) -> int:
         return self.rows.shape[0]

@@ -1,24 +1,35 @@
 """A task: the model, each device's data, and how training is judged."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from fedquorum.config.data import BUILT_IN, Data
 from fedquorum.config.settings import Config
-from fedquorum.learning import models
+from fedquorum.errors import InputError
+from fedquorum.learning import models, user_task
+from fedquorum.learning.data.arrays import read_archives
 from fedquorum.learning.data.built_in import read_built_in
-from fedquorum.learning.description import Description
-from fedquorum.learning.partition import Rows, add_label_noise, split_rows, strata_of
+from fedquorum.learning.data.labels import encode_labels, tell_targets
+from fedquorum.learning.data.scaling import fit_scaling
+from fedquorum.learning.data.source import Source
+from fedquorum.learning.data.table import read_tables
+from fedquorum.learning.description import Description, Targets, read_description
+from fedquorum.learning.losses import Loss, standardised_error
+from fedquorum.learning.partition import Rows, Split, add_label_noise, split_rows, strata_of
 from fedquorum.learning.samples import Samples
+from fedquorum.learning.task_file import TaskFile, read_task_file, seeded
+from fedquorum.learning.user_data import read_user_data
 from fedquorum.scoring.seeds import derive_seed
 
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""(outputs, targets) -> the batch's mean loss."""
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 """(trainable parameters) -> the optimiser."""
 Step = Callable[[nn.Module, torch.optim.Optimizer, Tensor, Tensor], Tensor | float]
@@ -36,7 +47,7 @@ class Task:
     """One for each validator, or one for all."""
     test_samples: Samples
     classes: int | None
-    """None for regression."""
+    """None for regression, and for outputs that only the task's own loss can judge."""
     loss: Loss
     description: dict[str, Any]
     """The preprocessing and the meaning of the outputs, ready for JSON."""
@@ -54,29 +65,109 @@ class Task:
         return self.test_samples
 
 
-def load_task(config: Config) -> Task:
-    source = read_built_in(config.data)
-    split = split_rows(source.origins, strata_of(source.targets), config)
-    described = Description(*source.describe(np.concatenate(list(split.shards.values()))))
-    fetch, classes = source.encode(described.inputs), len(described.targets.classes)
+def load_task(
+    config: Config, description: Mapping[str, Any] | None = None, only_device: int | None = None
+) -> Task:
+    """Read and check the data and the model.
 
-    def samples(rows: Rows, device: int | None = None) -> Samples:
-        targets = source.targets[rows]
-        if device is not None:
-            targets = add_label_noise(targets, classes, device, config)
-        return Samples(fetch, torch.from_numpy(rows), torch.from_numpy(targets))
+    A party that holds only its own data names its device, and passes the `description` that all
+    parties share. Its validation and test data then come out of its own source.
+    """
+    if only_device is not None and not 0 <= only_device < config.nodes:
+        raise InputError(f"there is no device {only_device}; they are 0 to {config.nodes - 1}")
+    agreed = None if description is None else read_description(description)
+    # The caller may fork next, and a child hangs on a thread pool that its parent has used.
+    # PyTorch sizes the pool on first use, which would undo the limit: so ask for its size first.
+    torch.get_num_threads()
+    with threadpool_limits(1), seeded(derive_seed(config.seed, "task")):
+        return _load(config, agreed, only_device)
+
+
+def _load(config: Config, agreed: Description | None, only_device: int | None) -> Task:
+    file = read_task_file(Path(config.task)) if config.task else None
+    source = _read_source(config, file, only_device)
+    described, targets, split = _describe(source, config, agreed)
+    fetch, classes = source.encode(described.inputs), len(described.targets.classes) or None
+    example, scaling = fetch(torch.arange(2)), described.targets.scaling
 
     def build_model() -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(config.seed, "model"))
+        with seeded(derive_seed(config.seed, "model")):
+            if file:
+                return user_task.build_user_model(file, described, example)
             return models.build_model(config.model, described)
 
-    return Task(
+    model = build_model()
+    loss: Loss = nn.functional.cross_entropy if classes else standardised_error(scaling)
+    if file:
+        if scaling:
+            # A user's model has no layer that restores the units, so it learns without them.
+            targets = ((targets - scaling.mean) / scaling.deviation).astype(np.float32)
+        user_task.check_model(file, model, build_model())
+        fetch = user_task.fetch_for(model, fetch)
+        batch = example, torch.from_numpy(targets[:2])
+        loss, classes = user_task.fitting_loss(file, model, batch, described.targets)
+
+    def samples(rows: Rows) -> Samples:
+        return Samples(fetch, torch.from_numpy(rows), torch.from_numpy(targets[rows]))
+
+    def shard(device: int, rows: Rows) -> Samples:
+        noisy = add_label_noise(targets[rows], classes, device, config)
+        return samples(rows).with_targets(torch.from_numpy(noisy))
+
+    task = Task(
         build_model,
-        {device: samples(rows, device) for device, rows in split.shards.items()},
+        {device: shard(device, rows) for device, rows in split.shards.items()},
         [samples(rows) for rows in split.validations],
         samples(split.test),
         classes,
-        nn.functional.cross_entropy,
-        msgspec.to_builtins(described),
+        loss,
+        msgspec.json.decode(msgspec.json.encode(described)),
     )
+    if file is None:
+        return task
+    return replace(
+        task,
+        optimizer=user_task.checked(file, "optimizer"),
+        step=user_task.checked(file, "step"),
+        metric=user_task.checked(file, "metric"),
+    )
+
+
+def _read_source(config: Config, file: TaskFile | None, only_device: int | None) -> Source:
+    data = config.data
+    if file:
+        if config.model.name:
+            raise file.error("it has its own model(), so model.name cannot be set")
+        if "data" in file.functions:
+            if data.name != Data().name:
+                raise file.error("it has its own data(), so data.name cannot be set")
+            return read_user_data(file, config, only_device)
+        if file.functions.keys() & {"validation_data", "test_data"}:
+            raise file.error("validation_data() and test_data() need a function data() too")
+    if data.name in BUILT_IN:
+        return read_built_in(data)
+    if data.name == "csv":
+        return read_tables(data, only_device)
+    if data.name == "npz":
+        return read_archives(data, only_device)
+    # Imported only here, to spare other runs the time that Pillow takes.
+    from fedquorum.learning.data.image_folder import read_image_folders
+
+    return read_image_folders(data, only_device)
+
+
+def _describe(
+    source: Source, config: Config, agreed: Description | None
+) -> tuple[Description, NDArray[Any], Split]:
+    """Encode the labels, split the rows, and fit the preprocessing to the training rows alone."""
+    meaning: Targets = (
+        agreed.targets if agreed else source.targets or tell_targets(source.labels, config.data)
+    )
+    targets = source.labels if source.targets else encode_labels(source.labels, meaning)
+    split = split_rows(source.origins, strata_of(targets), config)
+    if agreed:
+        return agreed, targets, split
+    training = np.concatenate(list(split.shards.values()))
+    if not (source.targets or meaning.classes):
+        meaning = Targets(shape=meaning.shape, scaling=fit_scaling(targets, training))
+    return Description(source.describe(training), meaning), targets, split

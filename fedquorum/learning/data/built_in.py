@@ -10,8 +10,9 @@ import platformdirs
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
-from fedquorum.learning.data.image_files import Labelled, read_cifar10, read_mnist
-from fedquorum.learning.data.source import Source, fetch_scaled, origins_of
+from fedquorum.learning.data.published import Labelled, read_cifar10, read_mnist
+from fedquorum.learning.data.scaling import fetch_pixels
+from fedquorum.learning.data.source import Source, origins_of
 from fedquorum.learning.description import Inputs, Scaling, Targets
 
 DIGITS = tuple("0123456789")
@@ -72,12 +73,12 @@ def read_built_in(data: Data) -> Source:
     images, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if labels.max() >= len(known.classes):
         raise InputError(f"{data.path} holds the label {labels.max()}, so it is not {data.name}")
-    described = Inputs(images.shape[1:], known.scaling), Targets(known.classes)
     return Source(
         labels.astype(np.int64),
-        origins_of(zip((None, "test"), (len(part[1]) for part in parts), strict=False)),
-        lambda _: described,
-        lambda inputs: fetch_scaled(images, inputs.scaling, known.white),
+        origins_of(zip(("pooled", "test"), (len(part[1]) for part in parts), strict=False)),
+        lambda _: Inputs(images.shape[1:], known.scaling, pixels=True),
+        lambda inputs: fetch_pixels(images, inputs, known.white),
+        Targets(known.classes),
     )
 
 

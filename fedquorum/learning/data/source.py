@@ -1,75 +1,96 @@
-"""What every reader gives, and the scaling that they share."""
+"""What every reader gives: all samples of a run, before anything is fitted to them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from fedquorum.learning.description import Inputs, Scaling, Targets
+from fedquorum.config.data import Data
+from fedquorum.errors import InputError
+from fedquorum.learning.description import Inputs, Targets
 from fedquorum.learning.partition import Origins, Rows
 from fedquorum.learning.samples import Fetch
 
-Files = Mapping[int | None, Path]
-"""Each device's source; the key None stands for one source that is to be partitioned."""
+Part = Literal["training", "validation", "test"]
+Role = int | Literal["pooled", "validation", "test"]
+"""Whose a piece of data is: one device's, or all devices' and still to be partitioned."""
+Piece = TypeVar("Piece")
 
-VALUES_AT_ONCE = 1 << 21
+PARTS: Mapping[str, Part] = {
+    "train": "training",
+    "training": "training",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+LARGEST_SOURCE = 8 << 30
+"""In bytes, once unpacked."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """All samples of a run, numbered by row, before anything is fitted to them."""
-
-    targets: NDArray[np.generic]
+    labels: NDArray[Any]
+    """Numbers or text, by row."""
     origins: Origins
-    describe: Callable[[Rows], tuple[Inputs, Targets]]
-    """Fits the scaling to these training rows."""
+    describe: Callable[[Rows], Inputs]
+    """Fits the preprocessing to these training rows."""
     encode: Callable[[Inputs], Fetch]
+    targets: Targets | None = None
+    """Given when the labels are ready for the model as they are."""
 
 
-def origins_of(
-    sizes: Iterable[tuple[int | str | None, int]],
-) -> Origins:
-    """Number the rows of consecutive pieces, each of a device, None, "validation" or "test"."""
-    pieces: dict[int | str | None, list[Rows]] = {}
+def read_pieces(
+    data: Data, only_device: int | None, read: Callable[[Path], Mapping[Part, Piece]]
+) -> list[tuple[Role, Piece]]:
+    """Read each source that the settings name, and say what its parts are for."""
+    sources: dict[Role, str] = dict(enumerate(data.paths))
+    if not sources:
+        if not data.path:
+            raise InputError(f"data.name is {data.name}, so set data.path or data.paths")
+        sources = {"pooled" if only_device is None else only_device: data.path}
+    elif only_device is not None:
+        sources = {only_device: data.paths[only_device]}
+
+    pieces: list[tuple[Role, Piece]] = []
+    for owner, path in sources.items():
+        parts = read(Path(path))
+        if "training" not in parts:
+            raise InputError(f"{path} holds no training samples")
+        for part, piece in parts.items():
+            if not (part == "test" and data.test_path):
+                pieces.append((owner if part == "training" else part, piece))
+    if data.test_path:
+        parts = read(Path(data.test_path))
+        if "test" not in parts and list(parts) != ["training"]:
+            raise InputError(f"{data.test_path} holds no test samples")
+        pieces.append(("test", parts["test" if "test" in parts else "training"]))
+    return pieces
+
+
+def origins_of(sizes: Iterable[tuple[Role, int]]) -> Origins:
+    """Number the rows of consecutive pieces."""
+    pieces: dict[Role, list[Rows]] = {}
     start = 0
     for role, size in sizes:
         pieces.setdefault(role, []).append(np.arange(start, start + size))
         start += size
     rows = {role: np.concatenate(parts) for role, parts in pieces.items()}
     own = {role: part for role, part in rows.items() if isinstance(role, int)}
-    return Origins(own or rows[None], rows.get("validation"), rows.get("test"))
+    return Origins(own or rows["pooled"], rows.get("validation"), rows.get("test"))
 
 
-def fit_scaling(values: NDArray[np.generic], rows: Rows, unit: float = 1.0) -> Scaling:
-    """The mean and deviation along the second axis, over these rows, leaving out NaN."""
-    channels = values.shape[1]
-    chunks = np.array_split(rows, min(len(rows), 1 + len(rows) * values[0].size // VALUES_AT_ONCE))
-
-    def total(measure: Callable[[NDArray[np.float64]], NDArray[np.generic]]) -> NDArray[np.float64]:
-        pieces = (
-            values[chunk].reshape(len(chunk), channels, -1) / np.float64(unit) for chunk in chunks
-        )
-        return np.sum([np.nansum(measure(piece), axis=(0, 2)) for piece in pieces], axis=0)
-
-    count = np.maximum(total(np.isfinite), 1)
-    mean = total(lambda piece: piece) / count
-    deviation = np.sqrt(total(lambda piece: (piece - mean[:, None]) ** 2) / count)
-    # What rounding leaves of a constant's deviation must not be blown up.
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+def fold_name(text: str) -> str:
+    """One spelling for names that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
-def fetch_scaled(values: NDArray[np.generic], scaling: Scaling | None, unit: float = 1.0) -> Fetch:
-    """Keep the values as compact as they are stored, and scale one batch at a time."""
-    assert scaling is not None
-    source = torch.from_numpy(values)
-
-    def along_channels(numbers: Sequence[float]) -> torch.Tensor:
-        return torch.tensor(numbers).view(-1, *[1] * (values.ndim - 2))
-
-    mean = along_channels([unit * number for number in scaling.mean])
-    factor = along_channels([1 / (unit * number) for number in scaling.deviation])
-    return lambda rows: source.index_select(0, rows).float().sub_(mean).mul_(factor)
+def fold_value(text: str) -> str:
+    """Like `fold_name`, but a lone letter keeps its case: A and a may be two classes."""
+    folded = fold_name(text)
+    return folded if len(folded) > 1 else unicodedata.normalize("NFC", text).strip()

@@ -1,0 +1,66 @@
+"""Standardise numbers, a few megabytes at a time."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedquorum.learning.description import Inputs, Scaling
+from fedquorum.learning.partition import Rows
+from fedquorum.learning.samples import Fetch
+
+LARGEST_VALUE = 1e30
+MOST_DEVIATIONS = 10
+VALUES_AT_ONCE = 1 << 20
+WHITE = 255
+
+
+def fit_scaling(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Scaling:
+    """The mean and deviation along the second axis, over these rows, leaving out NaN."""
+    channels, chunks = values.shape[1], _chunks(rows, values)
+
+    def total(measure: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[np.float64]:
+        sums = np.zeros(channels)
+        for chunk in chunks:
+            piece = values[chunk].reshape(len(chunk), channels, -1) / np.float64(unit)
+            sums += np.nansum(measure(piece), axis=(0, 2))
+        return sums
+
+    count = np.maximum(total(np.isfinite), 1)
+    mean = total(lambda piece: piece) / count
+    deviation = np.sqrt(total(lambda piece: (piece - mean[:, None]) ** 2) / count)
+    # What rounding leaves of a constant's deviation must not be blown up.
+    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
+    return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+
+
+def standardise(values: NDArray[Any], inputs: Inputs) -> NDArray[np.float32]:
+    """A missing value becomes the mean. Outliers are cut off, as one can derail training."""
+    mean, deviation = _along_channels(inputs)
+    result = np.empty(values.shape, np.float32)
+    for chunk in _chunks(np.arange(len(values)), values):
+        scaled = np.nan_to_num((values[chunk] - mean) / deviation)
+        result[chunk] = scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    return result
+
+
+def fetch_pixels(pixels: NDArray[Any], inputs: Inputs, white: int = WHITE) -> Fetch:
+    """Keep the pixels as bytes, and scale one batch at a time."""
+    source = torch.from_numpy(pixels)
+    mean, deviation = (torch.from_numpy(white * numbers) for numbers in _along_channels(inputs))
+    offset, factor = mean.float(), deviation.reciprocal().float()
+    return lambda rows: source.index_select(0, rows).float().sub_(offset).mul_(factor)
+
+
+def _along_channels(inputs: Inputs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    scaling = inputs.scaling or Scaling((0.0,), (1.0,))
+    shape = [-1] if inputs.channels_last else [-1, *[1] * (len(inputs.shape) - 1)]
+    return np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape)
+
+
+def _chunks(rows: Rows, values: NDArray[Any]) -> Sequence[Rows]:
+    step = max(1, VALUES_AT_ONCE // prod(values.shape[1:]))
+    return [rows[start : start + step] for start in range(0, len(rows), step)]

@@ -1,0 +1,173 @@
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+
+from fedquorum.config.loading import load_config
+from fedquorum.errors import InputError
+from fedquorum.learning.task import load_task
+from tests.support.tasks import contents, everything, parts, score, task_of, trained
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+IMPORTS = "import numpy as np, torch\nfrom torch import nn\nfrom torch.utils import data as tools\n"
+MODEL = "def model(features, outputs): return nn.Linear(features, outputs)\n"
+DATA = "def data(device):\n    x = torch.randn(50, 3)\n    return x, (x[:, 0] > 0).long()\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(code, **settings):
+        (tmp_path / "task.py").write_text(IMPORTS + code)
+        return task_of(task=tmp_path / "task.py", **settings)
+
+    return load
+
+
+def test_held_out_data_is_in_no_shard_and_loading_repeats(load):
+    task = load(MODEL + DATA)
+    inputs = torch.cat([everything(samples)[0] for samples in parts(task)])
+    assert list(map(len, parts(task))) == [32, 32, 32, 32, 32, 40]
+    assert len(inputs.unique(dim=0)) == 200
+    assert task.classes == 2 and score(task, trained(task)) > 0.9
+    assert (task.optimizer, task.step, task.metric) == (None, None, None)
+    assert contents(load(MODEL + DATA)) == contents(task)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "x.double().numpy(), y.int().numpy()[:, None]",
+        "x.tolist(), y.tolist()",
+        "tools.TensorDataset(x, y)",
+        "tools.Subset(tools.TensorDataset(x, y), range(50))",
+        "[(row.numpy(), int(label)) for row, label in zip(x, y)]",
+    ],
+)
+def test_every_form_of_data_gives_the_same_task(load, result):
+    code = DATA.replace("return x, (x[:, 0] > 0).long()", f"y = x[:, 0] > 0\n    return {result}")
+    assert contents(load(MODEL + code)) == contents(load(MODEL + DATA))
+
+
+def test_one_source_is_partitioned_and_given_parts_are_kept(load):
+    code = DATA.replace("device", "") + "validation_data = test_data = data\n"
+    task = load(MODEL + code, partition="uneven", nodes=2, spread=4)
+    assert sorted(map(len, parts(task))) == [10, 40, 50, 50]
+
+
+def test_a_party_calls_only_its_own_data(load):
+    code = MODEL + DATA.replace("    x =", "    assert device == 2\n    x =")
+    task = load(code, only_device=2, description=load(MODEL + DATA).description)
+    assert list(task.shards) == [2] and sum(map(len, parts(task))) == 50
+
+
+def test_float_targets_are_a_regression(load):
+    task = load(MODEL + DATA.replace("(x[:, 0] > 0).long()", "x.sum(1).double().numpy()"))
+    assert task.classes is None and score(task, trained(task)) > 0.99
+
+
+def test_a_model_alone_gets_its_data_from_the_settings(load, tmp_path):
+    path = tmp_path / "prices.csv"
+    path.write_text("area,label\n" + "".join(f"{n},{3000 * n + 0.5}\n" for n in range(100)))
+    task = load(MODEL, name="csv", path=path)
+    assert score(task, trained(task)) > 0.99
+    scaling, test = task.description["targets"]["scaling"], task.test()
+    prices = test.targets[:, 0] * scaling["deviation"][0] + scaling["mean"][0]
+    assert torch.allclose(prices, 3000 * test.rows + 0.5, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["nn.Linear(3, 1)", "nn.LazyLinear(2)", "nn.Linear(3, 2).half()", "nn.Linear(3, 5).double()"],
+)
+def test_other_kinds_of_model_learn(load, model):
+    task = load(f"def model(): return {model}\n" + DATA)
+    inputs, targets = everything(task.test())
+    before, after = (task.loss(net(inputs), targets) for net in (task.build_model(), trained(task)))
+    assert task.classes == 2 and after < before / 2
+
+
+def test_own_functions_are_handed_on_and_their_results_checked(load):
+    task = load(
+        MODEL + DATA + "loss = nn.CrossEntropyLoss(reduction='sum')\n"
+        "def metric(outputs, targets): return {'count': len(targets)}\n"
+        "def step(model, optimizer, inputs, targets): pass\n"
+        "def optimizer(parameters): return parameters\n"
+    )
+    outputs, targets = torch.zeros(2, 2), torch.tensor([0, 1])
+    assert task.loss(outputs, targets) == pytest.approx(2 * 0.693147)
+    assert task.metric(outputs, targets) == {"count": 2}
+    with pytest.raises(InputError, match=r"step\(\) must return the batch's loss"):
+        task.step(None, None, outputs, targets)
+    with pytest.raises(InputError, match=r"optimizer\(\) must return an Optimizer, not a list"):
+        task.optimizer([])
+
+
+def returning(value):
+    return f"{MODEL}def data(device): return {value}\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (DATA, r"needs a function model\(\)"),
+        (DATA + "model = nn.Linear(3, 2)", "model is a Linear, but must be a function"),
+        (DATA + "def model(width): pass", r"model\(\) has the wrong arguments.*features"),
+        (DATA + "def model(): pass", "must return an nn.Module, not a NoneType"),
+        (DATA + "net = nn.Linear(3, 2)\ndef model(): return net", "a new model on each call"),
+        (DATA + "def model(): return nn.ReLU()", "no parameter to train"),
+        (DATA + "def model(): return nn.LSTM(3, 2)", "must return one tensor"),
+        (MODEL + DATA.replace("def data", "def load_data"), r"rename it data\(\)"),
+        (MODEL + DATA + "def optimiser(parameters): pass", r"rename it optimizer\(\)"),
+        (MODEL + DATA + "def loss(outputs): pass", r"write def loss\(outputs, targets\)"),
+        (MODEL + DATA + "def loss(outputs, targets): return outputs", "the batch's mean"),
+        (MODEL + "def test_data(): pass", r"need a function data\(\)"),
+        (returning("torch.ones(9, 3)"), r"data\(device=0\) must return \(inputs, targets\)"),
+        (returning("tools.DataLoader([1, 2, 3])"), "not this DataLoader"),
+        (
+            returning("torch.ones(9, 3), torch.ones(8)"),
+            r"shape \(9, 3\) and targets of shape \(8,\)",
+        ),
+        (returning("torch.ones(2, 3), ['a', 'b']"), "no array of numbers"),
+        (returning("torch.rand(9 - 3 * device, 3), [0] * (9 - 3 * device)"), r"=3\) returned no"),
+        (returning("torch.rand(9, 3 + device), [0] * 9"), r"device=1\) and .* differ in shape"),
+        (returning("(3.5 - torch.arange(9.0)[:, None]).log(), [0] * 9"), "sample 4 holds NaN"),
+        (returning("torch.randperm(200)[:99, None] / 9, [0] * 99"), "share .. samples"),
+        (
+            "def model(): return nn.Linear(3, 2)\n" + DATA.replace(".long()", " * 7"),
+            r"returns shape \(2,\) for a sample, but needs an output for each class: 8",
+        ),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_mistake_says_what_is_expected(load, code, message):
+    with pytest.raises(InputError, match=f"task.py: .*{message}"):
+        load(code)
+
+
+@pytest.mark.parametrize("settings", [{"model": "cnn"}, {"name": "mnist"}, {"partition": "uneven"}])
+def test_a_setting_that_the_file_overrules_is_refused(load, settings):
+    with pytest.raises(InputError, match="cannot be set"):
+        load(MODEL + DATA, **settings)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "raise TypeError('mine')",
+        DATA + "def model(): raise TypeError('mine')",
+        MODEL + "def data(): raise TypeError('mine')",
+    ],
+)
+def test_an_error_in_the_users_code_passes_unchanged(load, code):
+    with pytest.raises(TypeError, match=r"^mine$") as caught:
+        load(code)
+    assert traceback.extract_tb(caught.tb)[-1].filename.endswith("task.py")
+
+
+def test_the_own_task_example_learns():
+    task = load_task(load_config(EXAMPLES / "own_task" / "fedquorum.toml"))
+    model = trained(task)
+    inputs, targets = everything(task.test())
+    assert score(task, model) > 0.25
+    assert task.metric(model(inputs), targets)["mean_error"] < 55
