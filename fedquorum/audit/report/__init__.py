@@ -1,0 +1,1 @@
+"""A run's times, quality and scores: as figures, as charts, and as one page."""
