@@ -96,7 +96,7 @@ def _pieces(
 def _unpack(layout: Layout, weights: Weights) -> Iterator[tuple[Tensor, torch.Tensor]]:
     for group in GROUPS:
         # PyTorch has no read-only tensors, so only a read-only vector is copied.
-        vector = np.require(getattr(weights, group), requirements="CW")
+        vector = np.require(getattr(weights, group), requirements=("C", "W"))
         yield from _pieces(layout, group, torch.from_numpy(vector))
 
 

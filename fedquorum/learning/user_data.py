@@ -87,7 +87,7 @@ def _tensor(file: TaskFile, call: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach().cpu()
     try:
-        return torch.from_numpy(np.require(value, requirements="CW"))
+        return torch.from_numpy(np.require(value, requirements=("C", "W")))
     except (TypeError, ValueError):
         raise file.error(
             f"{call} must return {EXPECTED}, but its {type(value).__name__} is no array of "

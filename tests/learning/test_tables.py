@@ -70,6 +70,7 @@ SAME = {
     "case and spaces": text_of().upper().replace(",", " , "),
     "column order": text_of([row[::-1] for row in ROWS], HEADER[::-1]),
     "row numbers": text_of([[n, n, *row] for n, row in enumerate(ROWS)], ["", "ID", *HEADER]),
+    "spelling": text_of().replace("bb\n", "\uff42\uff42.\n", 3).replace("ö", "o\u0308", 3),
     "joined files": text_of(ROWS[:30]) + text_of(ROWS[30:]),
 }
 
@@ -86,6 +87,7 @@ def test_files_as_people_save_them_give_the_same_task(load, text):
         (changed(7, 0, "inf"), {}, "line 9, column 'income': 'inf' is no number"),
         (changed(7, 2, "1,5"), {}, "line 9, column 'ratio': '1,5' is no number"),
         (changed(3, 3, ""), {}, "line 5, column 'label': '' is no label"),
+        (text_of() + "Total,Oslo,9,aa\n", {}, "line 62: the row 'Total' is no sample"),
         (text_of() + "1,Oslo\n", {}, "line 62: 2 cells, but the header has 4"),
         (text_of() + "1,5,Oslo,2,aa\n", {}, "line 62: 5 cells"),
         (text_of() + '1,"Oslo,2,aa\n', {}, "line 62: .*quotation marks"),

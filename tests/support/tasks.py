@@ -4,6 +4,7 @@ import torch
 
 from fedquorum.config.loading import load_config
 from fedquorum.learning.task import load_task
+from fedquorum.learning.workbench import pin_threads
 
 
 def task_of(description=None, only_device=None, *, model=None, task=None, nodes=None, **data):
@@ -29,6 +30,7 @@ def contents(task):
 
 def trained(task, steps=200):
     """The model after plain SGD at the default rate, taking the shards in turn."""
+    pin_threads()
     model, shards = task.build_model(), list(task.shards.values())
     random = torch.Generator().manual_seed(0)
     for step in range(steps):

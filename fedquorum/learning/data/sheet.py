@@ -23,6 +23,7 @@ LARGEST_FILE = 1 << 30
 MOST_CELLS = 100_000_000
 MOST_COLUMNS = 100_000
 CELLS_AT_ONCE = 100_000
+SUMMARIES = ("total", "totals", "grand_total", "sum", "average", "mean")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ def read_sheet(path: Path, target: str) -> Sheet:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
     if not blocks:
         raise InputError(f"{path} has no rows under its header")
+    last = blocks[-1][-1, 0]
+    unique = sum((block[:, 0] == last).sum() for block in blocks) == 1
+    if unique and fold_name(last).rstrip(":") in SUMMARIES:
+        raise InputError(f"{path}, line {lines[-1][-1]}: the row {last!r} is no sample; delete it")
     columns = (
         np.concatenate([block[:, index] for block in blocks]) for index in range(len(header))
     )

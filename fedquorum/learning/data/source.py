@@ -87,10 +87,15 @@ def origins_of(sizes: Iterable[tuple[Role, int]]) -> Origins:
 
 def fold_name(text: str) -> str:
     """One spelling for names that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    return "_".join(_words(text)).lower()
 
 
 def fold_value(text: str) -> str:
-    """Like `fold_name`, but a lone letter keeps its case: A and a may be two classes."""
-    folded = fold_name(text)
-    return folded if len(folded) > 1 else unicodedata.normalize("NFC", text).strip()
+    """The same for labels and categories. A lone letter keeps its case: A and a may differ."""
+    folded = " ".join(_words(text))
+    folded = folded.removesuffix(".") or folded
+    return folded.lower() if len(folded) > 1 else folded
+
+
+def _words(text: str) -> list[str]:
+    return unicodedata.normalize("NFKC", text).split()

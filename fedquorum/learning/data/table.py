@@ -34,7 +34,7 @@ from fedquorum.learning.description import Column, Inputs
 from fedquorum.learning.partition import Rows
 from fedquorum.learning.samples import Fetch, fetch_from
 
-IDENTIFIERS = {"id", "unnamed: 0"}
+IDENTIFIERS = {"id", "unnamed:_0"}
 """Columns that only number the rows. In a file sorted by class they give the label away."""
 LEAST_OF_A_CATEGORY = 3
 """Rarer values stay out of the description, as they could point to one person."""
