@@ -1,0 +1,125 @@
+"""Every device's score, weight and shares in each round, read from the ledger's events."""
+
+import csv
+import io
+from collections.abc import Iterable
+
+import msgspec
+
+from fedquorum.audit.source import Source
+from fedquorum.audit.text import spreadsheet_text
+from fedquorum.chain.blocks import settle_height
+from fedquorum.chain.charter import Charter
+from fedquorum.contracts import bindings
+from fedquorum.contracts.bindings import DEVICE_SETTLED, ROUND_SETTLED, word
+from fedquorum.errors import InputError, RuleError
+from fedquorum.protocol.records import Standing
+from fedquorum.scoring.fixed import ONE
+
+MOST_NAMES = 8
+
+
+class Row(msgspec.Struct, frozen=True):
+    round: int
+    device: str
+    score: float
+    shapley: float
+    weight: float
+    selected: bool
+    compute_share: float
+    """What this round set for the next one, like the bandwidth share."""
+    bandwidth_share: float
+    model_hash: str
+    leader: str
+    """Who proposed the settle block."""
+    standing: str
+    """`selected`, `left out`, `missing` or `uninvited`."""
+
+
+COLUMNS = Row.__struct_fields__
+
+
+def history(
+    source: Source, device: str | int | None = None, round_number: int | None = None
+) -> list[Row]:
+    """The settled rounds' rows, by round and then in member order."""
+    charter = source.charter
+    count = len(charter.genesis.members)
+    devices = range(count) if device is None else [device_index(charter, device)]
+    rounds = _rounds(source, round_number)
+    if not rounds:
+        return []
+    first, last = settle_height(rounds[0]), settle_height(rounds[-1])
+    topics = [[DEVICE_SETTLED]] if device is None else [[DEVICE_SETTLED], [], [word(devices[0])]]
+    try:
+        ends = list(
+            map(bindings.round_settled, source.paged_logs(first, last, [[ROUND_SETTLED]], 1))
+        )
+        if [end.round for end in ends if 0 <= end.leader < count] != list(rounds):
+            raise RuleError("its events do not settle each round once")
+        events = map(bindings.device_settled, source.paged_logs(first, last, topics, len(devices)))
+        rows = []
+        for end in ends:
+            for index in devices:
+                event = next(events, None)
+                if event is None or (event.round, event.device) != (end.round, index):
+                    raise RuleError(f"it lacks an event of round {end.round}")
+                rows.append(_row(charter, event, end))
+    except RuleError as error:
+        raise InputError(f"{source.name} is damaged: {error}") from None
+    return rows
+
+
+def device_index(charter: Charter, device: str | int) -> int:
+    """A text is a name if some member has it, and otherwise an index."""
+    names = [member.name for member in charter.genesis.members]
+    if isinstance(device, str) and device in names:
+        return names.index(device)
+    if (indices := list(map(str, range(len(names))))).count(str(device)):
+        return indices.index(str(device))
+    more = ", ..." if len(names) > MOST_NAMES else ""
+    raise InputError(
+        f"there is no device {device!r}; give an index from 0 to {len(names) - 1}, "
+        f"or a name: {', '.join(map(repr, names[:MOST_NAMES]))}{more}"
+    )
+
+
+def to_csv(rows: Iterable[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for row in rows:
+        values = msgspec.structs.astuple(row)
+        writer.writerow(
+            spreadsheet_text(each) if isinstance(each, str) else each for each in values
+        )
+    return text.getvalue()
+
+
+def _rounds(source: Source, round_number: int | None) -> range:
+    height = source.height
+    if height > source.charter.last_height:
+        raise InputError(f"{source.name} is damaged: it has more blocks than its genesis allows")
+    settled = range(1, height // 2 + 1)
+    if round_number is None:
+        return settled
+    if round_number not in settled:
+        known = f"rounds 1 to {len(settled)} are" if settled else "no round is"
+        raise InputError(f"there is no round {round_number}: {known} settled")
+    return range(round_number, round_number + 1)
+
+
+def _row(charter: Charter, event: bindings.DeviceSettled, end: bindings.RoundSettled) -> Row:
+    return Row(
+        round=event.round,
+        device=charter.name(event.device),
+        score=event.score / ONE,
+        shapley=event.shapley / ONE,
+        weight=event.weight / ONE,
+        selected=event.standing == Standing.SELECTED,
+        compute_share=event.compute_share / ONE,
+        bandwidth_share=event.bandwidth_share / ONE,
+        model_hash=end.model_hash,
+        leader=charter.name(end.leader),
+        standing=event.standing.name.lower().replace("_", " "),
+    )

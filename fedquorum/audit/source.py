@@ -1,0 +1,186 @@
+"""One copy of a run's chain and blobs, whether in a run folder or behind a JSON-RPC URL.
+
+What a source returns is its holder's word. `verify` checks it against the genesis.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+from typing import Annotated, Self
+
+import msgspec
+
+from fedquorum.audit.client import MOST_ANSWER_BYTES, Client, ServerError
+from fedquorum.chain import rpc_params as params
+from fedquorum.chain.blocks import Certified
+from fedquorum.chain.charter import Charter
+from fedquorum.chain.store import Store
+from fedquorum.contracts.bindings import Log
+from fedquorum.errors import InputError, RuleError, RunError
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.encoding import decode, hash_of
+from fedquorum.protocol.weights import Layout
+
+# Half of what a server gives in one answer.
+LOGS_AT_ONCE = 10_000
+LARGEST_BLOB = 4 * 2**30
+
+Topics = Sequence[Sequence[bytes]]
+"""The values that are wanted at each place; an empty place matches any."""
+
+
+class Source(ABC):
+    """For one thread at a time."""
+
+    name: str
+    charter: Charter
+    run: RunFolder | None
+    """The folder, with the nodes' own logs; None behind a URL."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def height(self) -> int:
+        """That of the latest block. It grows while the run is going."""
+
+    @abstractmethod
+    def block(self, height: int) -> Certified: ...
+
+    @abstractmethod
+    def logs(self, first: int, last: int, topics: Topics = ()) -> list[Log]:
+        """The logs of blocks `first` to `last`. For many blocks, use `paged_logs`."""
+
+    @abstractmethod
+    def blob(self, blob_hash: str) -> bytes | None:
+        """None if it is not there; `RunError` if it does not have its hash."""
+
+    def paged_logs(self, first: int, last: int, topics: Topics, per_block: int) -> Iterator[Log]:
+        """`per_block` is the most logs of one block that can match."""
+        step = max(1, LOGS_AT_ONCE // per_block)
+        for start in range(first, last + 1, step):
+            yield from self.logs(start, min(last, start + step - 1), topics)
+
+
+def open_source(location: str | Path) -> Source:
+    if isinstance(location, str) and "://" in location:
+        return RemoteSource(location)
+    return FolderSource(RunFolder(Path(location)))
+
+
+class FolderSource(Source):
+    run: RunFolder
+
+    def __init__(self, run: RunFolder, store: Store | None = None) -> None:
+        """Read `store`, or the validator's copy that has come furthest."""
+        self.run, self.charter = run, run.charter
+        self.store = store or run.longest_chain()
+        self.name = self.store.name
+
+    def close(self) -> None:
+        self.store.close()
+
+    @property
+    def height(self) -> int:
+        return self.store.height
+
+    def block(self, height: int) -> Certified:
+        return self.store.block(height)
+
+    def logs(self, first: int, last: int, topics: Topics = ()) -> list[Log]:
+        return self.store.logs(first=first, last=last, topics=topics)
+
+    def blob(self, blob_hash: str) -> bytes | None:
+        return self.run.find_blob(blob_hash)
+
+
+class _RemoteLog(msgspec.Struct, rename="camel"):
+    block_number: params.Number
+    log_index: params.Number
+    address: params.Address
+    topics: list[params.Hash]
+    data: params.Data
+
+
+_Documents = Annotated[list[str], msgspec.Meta(min_length=1)]
+
+
+class RemoteSource(Source):
+    def __init__(self, url: str) -> None:
+        self.name, self.run = url, None
+        self._client = Client(url)
+        try:
+            documents = self._client.call(_Documents, "fedquorum_genesis")
+            self.charter = Charter([text.encode() for text in documents])
+        except BaseException as error:
+            self.close()
+            if isinstance(error, RuleError):
+                raise InputError(f"{url} serves a damaged run: {error}") from None
+            raise
+
+    def close(self) -> None:
+        self._client.close()
+
+    @property
+    def height(self) -> int:
+        return int(self._client.call(params.Number, "eth_blockNumber"), 16)
+
+    def block(self, height: int) -> Certified:
+        text: str | None = self._client.call(
+            params.Data | None,  # type: ignore[arg-type]
+            "fedquorum_getCertifiedBlock",
+            height,
+        )
+        if text is None:
+            raise InputError(f"{self.name} holds no block {height}")
+        try:
+            return decode(_bytes(text), Certified)
+        except RuleError as error:
+            raise InputError(f"block {height} of {self.name} is damaged: {error}") from None
+
+    def logs(self, first: int, last: int, topics: Topics = ()) -> list[Log]:
+        places = [[f"0x{topic.hex()}" for topic in place] or None for place in topics]
+        wanted = {"fromBlock": hex(first), "toBlock": hex(last), "topics": places}
+        found = [
+            Log(
+                int(log.block_number, 16),
+                int(log.log_index, 16),
+                _bytes(log.address),
+                tuple(map(_bytes, log.topics)),
+                _bytes(log.data),
+            )
+            for log in self._client.call(list[_RemoteLog], "eth_getLogs", wanted)
+        ]
+        if any(not first <= log.height <= last for log in found):
+            raise ServerError(f"{self.name} answers with logs that were not asked for")
+        return found
+
+    def blob(self, blob_hash: str) -> bytes | None:
+        # Base64 takes a third more.
+        most = MOST_ANSWER_BYTES + _largest_blob(self.charter.genesis.layout) * 4 // 3
+        content: bytes | None = self._client.call(
+            bytes | None,  # type: ignore[arg-type]
+            "fedquorum_getBlob",
+            blob_hash,
+            most=most,
+        )
+        if content is not None and hash_of(content) != blob_hash:
+            raise RunError(f"{self.name} serves a blob that does not have its hash {blob_hash}")
+        return content
+
+
+def _largest_blob(layout: Layout) -> int:
+    """No number takes more than eight bytes."""
+    return min(LARGEST_BLOB, 8 * sum(prod(tensor.shape) for tensor in layout.tensors))
+
+
+def _bytes(text: str) -> bytes:
+    return bytes.fromhex(text.removeprefix("0x"))

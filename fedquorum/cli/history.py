@@ -1,0 +1,125 @@
+"""`fedquorum history`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from fedquorum.audit.text import printable
+from fedquorum.errors import InputError
+
+if TYPE_CHECKING:
+    from fedquorum.audit.explain import BlockFacts, Explanation
+    from fedquorum.audit.history import Row
+    from fedquorum.protocol.genesis import Genesis
+
+HEADINGS = "round device score shapley weight standing compute bandwidth model leader"
+HASH_DIGITS = 8
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("location", metavar="DIR_OR_URL", help="a run folder, or a validator's JSON-RPC address")
+    add("--device", metavar="D", help="only this one, by name or index")
+    add("--round", type=int, metavar="R", help="only this one")
+    add("--format", choices=("table", "csv", "json"), default="table")
+    add("--explain", action="store_true", help="say how each row came about")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.explain and arguments.format == "csv":
+        raise InputError("an explanation does not fit in CSV; use --format table or json")
+
+    import msgspec
+
+    from fedquorum.audit.explain import explain
+    from fedquorum.audit.history import history, to_csv
+    from fedquorum.audit.source import open_source
+
+    with open_source(arguments.location) as source:
+        wanted = source, arguments.device, arguments.round
+        if arguments.format == "json":
+            found = explain(*wanted) if arguments.explain else history(*wanted)
+            print(msgspec.json.format(msgspec.json.encode(found)).decode())
+        elif arguments.format == "csv":
+            sys.stdout.write(to_csv(history(*wanted)))
+        elif arguments.explain:
+            for explanation in explain(*wanted):
+                print(
+                    *map(printable, _explained(explanation, source.charter.genesis)), "", sep="\n"
+                )
+        else:
+            print(
+                *_aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)),
+                sep="\n",
+            )
+    return 0
+
+
+def _cells(row: "Row") -> list[str]:
+    return [
+        str(row.round),
+        row.device,
+        f"{row.score:.4f}",
+        f"{row.shapley:.4f}",
+        f"{row.weight:.2%}",
+        row.standing,
+        f"{row.compute_share:.2%}",
+        f"{row.bandwidth_share:.2%}",
+        row.model_hash[:HASH_DIGITS],
+        row.leader,
+    ]
+
+
+def _aligned(table: Sequence[Sequence[str]], text_columns: Sequence[int]) -> Iterator[str]:
+    table = [list(map(printable, cells)) for cells in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        yield "  ".join(
+            cell.ljust(width) if column in text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        ).rstrip()
+
+
+def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
+    row, parts = explanation.row, genesis.parts
+    yield f"Round {row.round}, {row.device}: {row.standing}. {explanation.reason}".rstrip()
+    for validator, reason in explanation.rejections.items():
+        yield f"  The log of {validator} says that it rejected the update: {reason}"
+    if update := explanation.update:
+        yield f"  Update {update.hash}, with a reported loss of {update.reported_loss:.6g}"
+        if explanation.medians:
+            figures = [*explanation.attested.items(), ("median", explanation.medians)]
+            table = [[name, *(f"{value:.6g}" for value in each.values())] for name, each in figures]
+            for line in _aligned([["attested by", *explanation.medians], *table], (0,)):
+                yield f"    {line}"
+        criteria = zip(
+            explanation.criteria.items(), genesis.rules.criteria_weights or (), strict=False
+        )
+        yield "  Criteria, capped: " + ", ".join(
+            f"{name.replace('_', ' ')} {value:.6g} (x{weight})"
+            for (name, value), weight in criteria
+        )
+        yield f"  Score {row.score:.6g}, by the ranking {parts.ranking}"
+        yield f"  Shapley value {row.shapley:.6g}, by the valuation {parts.valuation}"
+        yield (
+            f"  Weight {row.weight:.2%}, by the selection {parts.selection} "
+            f"and the weighting {parts.weighting}"
+        )
+        if explanation.scale != 1:
+            yield f"  Its change was scaled by {explanation.scale:.6g}, by the clipping {parts.clipping}"
+    yield (
+        f"  Next shares: compute {row.compute_share:.2%} and bandwidth {row.bandwidth_share:.2%}, "
+        f"by the allocation {parts.allocation}"
+    )
+    yield from _block("Sealed", explanation.seal)
+    yield from _block("Settled", explanation.settle)
+
+
+def _block(verb: str, block: "BlockFacts") -> Iterator[str]:
+    yield (
+        f"  {verb} in block {block.height}, led by {block.leader}, "
+        f"signed in view {block.view} by {', '.join(block.signers)}"
+    )
+    yield f"    digest    {block.digest}"
+    yield f"    EVM hash  0x{block.evm_hash}"
