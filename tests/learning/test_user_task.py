@@ -1,11 +1,17 @@
+import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import safetensors.torch
 import torch
+from PIL import Image
+from torchvision.models import resnet18
 
 from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError
+from fedquorum.learning.state import layout_of
 from fedquorum.learning.task import load_task
 from tests.support.tasks import contents, everything, parts, score, task_of, trained
 
@@ -171,3 +177,22 @@ def test_the_own_task_example_learns():
     inputs, targets = everything(task.test())
     assert score(task, model) > 0.25
     assert task.metric(model(inputs), targets)["mean_error"] < 55
+
+
+def test_the_fine_tuning_example_trains_only_its_last_layer(tmp_path, monkeypatch):
+    pretrained = resnet18().state_dict()
+    safetensors.torch.save_file(pretrained, tmp_path / "weights")
+    hub = SimpleNamespace(hf_hub_download=lambda *_: tmp_path / "weights")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    for index in range(20):
+        colour = ("red", "blue")[index % 2]
+        (tmp_path / colour).mkdir(exist_ok=True)
+        Image.new("RGB", (9, 9), colour).save(tmp_path / colour / f"{index}.png")
+
+    config = load_config(EXAMPLES / "fine_tuning" / "fedquorum.toml", {"data.path": tmp_path})
+    model = trained(load_task(config), steps=1)
+    changed = {
+        k for k, value in model.state_dict().items() if not torch.equal(value, pretrained[k])
+    }
+    assert changed == {"fc.weight", "fc.bias"}
+    assert layout_of(model).length("parameters") == 2 * 513
