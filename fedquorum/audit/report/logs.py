@@ -22,7 +22,7 @@ from fedquorum.node.events import (
 from fedquorum.node.folder import RunFolder
 
 Metrics = dict[str, float | None]
-Incident = Started | Rejected | Refused | Evidence | Silent
+Mishap = Started | Rejected | Refused | Evidence | Silent
 
 
 @dataclass
@@ -50,8 +50,8 @@ class RoundLog:
     submitted: dict[int, Metrics] = field(default_factory=dict)
     messages: int = 0
     bytes: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    incidents: list[tuple[int, Incident]] = field(default_factory=list)
+    dropped: int = 0
+    incidents: list[tuple[int, Mishap]] = field(default_factory=list)
     """Each with the node that logged it."""
 
     def spans(self, node: int) -> list[Span]:
@@ -73,10 +73,13 @@ class Logs:
         self.simulated = run.manifest.mode == "simulated"
         self.validators = run.charter.validators
         self.rounds: dict[int, RoundLog] = defaultdict(RoundLog)
+        self.dropped: Counter[str] = Counter()
+        """Messages, by cause."""
         self._members = len(run.charter.genesis.members)
         nodes = range(1 if self.simulated else self._members)
         self._readers = [EventReader(run.node(node).events) for node in nodes]
         self._processes: dict[int, _Process] = {}
+        self._furthest = [0] * len(nodes)
 
     @property
     def nodes(self) -> set[int]:
@@ -89,12 +92,18 @@ class Logs:
         for node, reader in enumerate(self._readers):
             for event in reader.read():
                 if all(0 <= member < self._members for member in _members_in(event)):
-                    self._take(node, event)
-                    changed.add(event.round)
+                    number = self._round_of(node, event)
+                    self._take(node, event, self.rounds[number])
+                    changed.add(number)
         return changed
 
-    def _take(self, node: int, event: Event) -> None:
-        log = self.rounds[event.round]
+    def _round_of(self, node: int, event: Event) -> int:
+        """A node that lost its disk believes itself in an early round, but works in a later one."""
+        self._furthest[node] = max(self._furthest[node], event.round)
+        is_now = isinstance(event, Started | Traffic | Silent)
+        return self._furthest[node] if is_now else event.round
+
+    def _take(self, node: int, event: Event, log: RoundLog) -> None:
         match event:
             case Started():
                 if node in self._processes:
@@ -119,7 +128,8 @@ class Logs:
             case Traffic():
                 log.messages += event.messages_sent
                 log.bytes += event.bytes_sent
-                log.dropped.update(event.dropped)
+                log.dropped += sum(event.dropped.values())
+                self.dropped.update(event.dropped)
             case Rejected() | Refused() | Evidence() | Silent():
                 log.incidents.append((node, event))
 

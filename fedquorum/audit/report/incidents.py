@@ -1,0 +1,68 @@
+"""What went wrong in a round, in words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from fedquorum.audit.explain import Explanation
+from fedquorum.audit.report.logs import Logs
+from fedquorum.chain.charter import Charter
+from fedquorum.node.events import Evidence, Refused, Rejected, Silent, Started
+
+MOST_NAMES = 8
+
+
+class Incident(Struct, frozen=True):
+    kind: str
+    text: str
+
+
+def recorded_incidents(charter: Charter, explained: Sequence[Explanation]) -> list[Incident]:
+    incidents = []
+    for block in (explained[0].seal, explained[0].settle):
+        if block.view:
+            views = range(min(block.view, charter.validators))
+            replaced = _names(charter, {charter.leader(block.height, view) for view in views})
+            text = f"Block {block.height} committed in view {block.view}, and not under {replaced}."
+            incidents.append(Incident("view change", text))
+    if missing := [d for d, each in enumerate(explained) if each.row.standing == "missing"]:
+        text = f"No valid update came in time from {_names(charter, missing)}."
+        incidents.append(Incident("missing update", text))
+    return incidents
+
+
+def logged_incidents(charter: Charter, logs: Logs, number: int) -> list[Incident]:
+    """Several validators log the same thing, which is told once."""
+    witnesses: dict[tuple[str, str], set[int]] = defaultdict(set)
+    restarted: set[int] = set()
+    silent: set[int] = set()
+    name = charter.name
+    for node, event in logs.rounds[number].incidents:
+        match event:
+            case Rejected(device=device, reason=reason):
+                witnesses["rejected update", f"The update of {name(device)}: {reason}"].add(node)
+            case Refused(leader=leader, reason=reason):
+                witnesses["refused block", f"A proposal of {name(leader)}: {reason}"].add(node)
+            case Evidence(offender=offender, kind=kind):
+                text = f"{name(offender)} signed two conflicting {kind} messages"
+                witnesses["double signing", text].add(node)
+            case Silent(members=members):
+                silent.update(members)
+            case Started():
+                restarted.add(node)
+    incidents = [
+        Incident(kind, text + ("." if logs.simulated else f" (seen by {_names(charter, nodes)})."))
+        for (kind, text), nodes in witnesses.items()
+    ]
+    if silent:
+        incidents.append(Incident("silence", f"Nothing was heard from {_names(charter, silent)}."))
+    if restarted:
+        who = "The run" if restarted == logs.nodes else _names(charter, restarted)
+        incidents.append(Incident("restart", f"{who} started again."))
+    return incidents
+
+
+def _names(charter: Charter, members: Collection[int]) -> str:
+    more = len(members) - MOST_NAMES
+    return charter.names(sorted(members)[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,221 @@
+"""Each round's figures, from the chain and the nodes' logs, kept up to date as a run grows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil, isfinite
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from fedquorum.audit.explain import Explanation, explain
+from fedquorum.audit.following import Follower
+from fedquorum.audit.report.incidents import Incident, logged_incidents, recorded_incidents
+from fedquorum.audit.report.logs import Logs, RoundLog
+from fedquorum.audit.report.timing import PARTS, round_time
+from fedquorum.audit.source import FolderSource, Source
+from fedquorum.config.training import Training
+from fedquorum.node.folder import RunFolder
+from fedquorum.scoring import time_model
+from fedquorum.scoring.fairness import fairness
+from fedquorum.scoring.fixed import to_fixed
+
+LEAST_STEPS = 50
+
+
+class Round(Struct, frozen=True):
+    round: int
+    version: int
+    """That of the `Rounds` in which it last changed."""
+    figures: dict[str, Any]
+    """Numbers and names. A figure that the round lacks is absent."""
+    devices: dict[str, list[float | None]]
+    """Each list is in member order."""
+    incidents: list[Incident]
+
+
+@dataclass
+class DeviceTotal:
+    selected: int = 0
+    missed: int = 0
+    scored: int = 0
+    score: float = 0.0
+    weight: float = 0.0
+    shapley: float = 0.0
+    last_loss: float | None = None
+
+
+@dataclass
+class _Recorded:
+    """The part of a round that is on the chain, and so never changes."""
+
+    figures: dict[str, Any]
+    devices: dict[str, list[float | None]] = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)
+
+
+class Rounds:
+    """For one thread at a time. `refresh` reads only what is new."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._chain = Follower(run)
+        self.logs = Logs(run)
+        self.settled: list[Round] = []
+        self.totals = [DeviceTotal() for _ in run.charter.genesis.members]
+        self.columns: dict[str, None] = {}
+        """The names of the figures that some round has, in order."""
+        self.version = 0
+        self._recorded: list[_Recorded] = []
+        self._unread: set[int] = set()
+
+    @property
+    def run(self) -> RunFolder:
+        return self._chain.run
+
+    @property
+    def source(self) -> Source:
+        source: Source = FolderSource(self.run, self._chain.store)
+        # Or each explanation would read all the logs again.
+        source.run = None
+        return source
+
+    def close(self) -> None:
+        self._chain.store.close()
+
+    def refresh(self) -> None:
+        before = self.run
+        self._chain.look()
+        self._unread |= self.logs.read()
+        for number in range(len(self._recorded) + 1, self._chain.store.height // 2 + 1):
+            self._recorded.append(self._record(explain(self.source, None, number)))
+            self._unread.add(number)
+        if self._unread or self.run is not before:
+            self.version += 1
+        for number in sorted(self._unread):
+            if 1 <= number <= len(self._recorded):
+                joined = self._join(number)
+                self.settled[number - 1 : number] = [joined]
+                self.columns |= dict.fromkeys(joined.figures)
+        self._unread.clear()
+
+    def _record(self, explained: Sequence[Explanation]) -> _Recorded:
+        rows, first = [each.row for each in explained], explained[0]
+        for total, each in zip(self.totals, explained, strict=True):
+            total.selected += each.row.selected
+            total.missed += each.row.standing == "missing"
+            total.weight += each.row.weight
+            if each.update:
+                total.scored += 1
+                total.score += each.row.score
+                total.shapley += each.row.shapley
+                total.last_loss = each.update.reported_loss
+        figures = {
+            "leader": first.row.leader,
+            "model_hash": first.row.model_hash,
+            "updates": sum(each.update is not None for each in explained),
+            "selected": sum(row.selected for row in rows),
+            "view_changes": first.seal.view + first.settle.view,
+            "modelled_time": self._modelled_time(explained),
+            **self._fairness(),
+            **_spreads(explained),
+        }
+        devices: dict[str, list[float | None]] = {
+            "score": [each.row.score if each.update else None for each in explained],
+            "shapley": [each.row.shapley if each.update else None for each in explained],
+            "weight": [row.weight for row in rows],
+            "compute_share": [row.compute_share for row in rows],
+            "bandwidth_share": [row.bandwidth_share for row in rows],
+        }
+        return _Recorded(figures, devices, recorded_incidents(self.run.charter, explained))
+
+    def _modelled_time(self, explained: Sequence[Explanation]) -> float | None:
+        genesis = self.run.charter.geneses[0]
+        shares: Sequence[int] = genesis.start.compute_shares
+        if self._recorded:
+            shares = [to_fixed(share or 0) for share in self._recorded[-1].devices["compute_share"]]
+        invited = [d for d, each in enumerate(explained) if each.row.standing != "uninvited"]
+        if not all(shares[device] for device in invited):
+            return None
+        samples = [genesis.members[device].samples for device in invited]
+        return time_model.round_time(
+            samples,
+            [shares[device] for device in invited],
+            sum(each.row.selected for each in explained),
+            local_steps(max(samples, default=0), genesis.training),
+        )
+
+    def _fairness(self) -> dict[str, float]:
+        """Over the loss that each device last reported."""
+        members = zip(self.totals, self.run.charter.genesis.members, strict=True)
+        known = [(t.last_loss, member.samples) for t, member in members if t.last_loss is not None]
+        if not known:
+            return {}
+        fair = fairness([loss for loss, _ in known], [samples for _, samples in known], ())
+        return {name: value for name, value in vars(fair).items() if isinstance(value, float)}
+
+    def _join(self, number: int) -> Round:
+        recorded, log = self._recorded[number - 1], self.logs.rounds[number]
+        figures = {**self._measured(number), **_quality(log), **recorded.figures}
+        training: list[float | None] = [None] * len(self.totals)
+        for node in log.sittings:
+            for span in log.spans(node):
+                if span.phase == "train":
+                    training[node if span.device is None else span.device] = span.end - span.start
+        return Round(
+            number,
+            self.version,
+            {name: _tidy(value) for name, value in figures.items() if _tidy(value) is not None},
+            {**recorded.devices, "training_seconds": list(map(_tidy, training))},
+            [*recorded.incidents, *logged_incidents(self.run.charter, self.logs, number)],
+        )
+
+    def _measured(self, number: int) -> dict[str, Any]:
+        if (time := round_time(self.logs, number)) is None:
+            return {}
+        figures = {f"{part}_seconds": getattr(time, part) for part in ("wall", *PARTS)}
+        if self.logs.simulated:
+            return figures
+        name = self.run.charter.name
+        return figures | {
+            "timed_by": name(time.timed_by),
+            "waited_for": None if time.waited_for is None else name(time.waited_for),
+            "messages": time.messages,
+            "bytes": time.bytes,
+            "dropped_messages": self.logs.rounds[number].dropped,
+        }
+
+
+def local_steps(samples: int, training: Training) -> int:
+    one_pass = ceil(samples / training.batch_size)
+    if training.epochs:
+        return training.epochs * one_pass
+    return training.steps or max(one_pass, LEAST_STEPS)
+
+
+def _spreads(explained: Sequence[Explanation]) -> dict[str, float]:
+    """For each figure, the widest gap between two validators, as a part of its largest value."""
+    attested: dict[str, list[list[float]]] = defaultdict(list)
+    for each in explained:
+        for name in each.medians:
+            attested[name].append([figures[name] for figures in each.attested.values()])
+    return {
+        f"spread_{name}": float(np.ptp(values, axis=1).max() / (np.abs(values).max() or 1))
+        for name, values in attested.items()
+    }
+
+
+def _quality(log: RoundLog) -> dict[str, float | None]:
+    figures = {f"test_{name}": value for name, value in log.metrics.items()}
+    personal = (metrics.get("personal_accuracy") for metrics in log.submitted.values())
+    if known := [accuracy for accuracy in personal if accuracy is not None]:
+        figures["personal_accuracy"] = fmean(known)
+    return figures
+
+
+def _tidy(value: Any) -> Any:
+    """Nine decimals, like the chain's figures. JSON has no infinity."""
+    if isinstance(value, float):
+        return round(value, 9) if isfinite(value) else None
+    return value

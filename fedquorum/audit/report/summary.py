@@ -1,0 +1,98 @@
+"""A whole run's figures, as JSON and CSV."""
+
+import csv
+import io
+from typing import Any
+
+import msgspec
+
+from fedquorum.audit.report.rounds import Rounds
+from fedquorum.audit.report.timing import PARTS
+from fedquorum.audit.text import spreadsheet_text
+
+SUMMED = (
+    *(f"{part}_seconds" for part in ("wall", *PARTS)),
+    "modelled_time",
+    "view_changes",
+    "messages",
+    "bytes",
+    "dropped_messages",
+)
+FAIRNESS = ("mean_loss", "loss_variance", "largest_tenth_loss", "worst_tenth_loss")
+
+
+def totals(rounds: Rounds) -> dict[str, float]:
+    return {
+        column: round(sum(each.figures.get(column, 0) for each in rounds.settled), 9)
+        for column in SUMMED
+        if column in rounds.columns
+    }
+
+
+def latest(rounds: Rounds, column: str) -> tuple[int, float] | None:
+    """The last round that has the figure, and its value."""
+    having = (each for each in reversed(rounds.settled) if column in each.figures)
+    return next(((each.round, each.figures[column]) for each in having), None)
+
+
+def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
+    charter, count = rounds.run.charter, max(1, len(rounds.settled))
+    members = zip(charter.genesis.members, rounds.totals, strict=True)
+    return [
+        {
+            "device": member.name,
+            "address": member.address,
+            "validator": index < charter.validators,
+            "samples": member.samples,
+            "selection_rate": total.selected / count,
+            "missed_rounds": total.missed,
+            "mean_score": total.score / total.scored if total.scored else None,
+            "mean_weight": total.weight / count,
+            "shapley_total": total.shapley,
+            "last_loss": total.last_loss,
+        }
+        for index, (member, total) in enumerate(members)
+    ]
+
+
+def to_json(rounds: Rounds) -> str:
+    charter, settled = rounds.run.charter, rounds.settled
+    last = settled[-1].figures if settled else {}
+    series = {
+        column: [each.devices[column] for each in settled]
+        for column in (settled[0].devices if settled else ())
+    }
+    document = {
+        "genesis": charter.hash,
+        "mode": rounds.run.manifest.mode,
+        "strategy": charter.genesis.strategy,
+        "planned_rounds": charter.genesis.rounds,
+        "totals": totals(rounds),
+        "fairness": {name: last.get(name) for name in FAIRNESS},
+        "rounds": _records(rounds),
+        "devices": device_totals(rounds),
+        "incidents": [
+            {"round": each.round, "kind": incident.kind, "text": incident.text}
+            for each in settled
+            for incident in each.incidents
+        ],
+        "by_round_and_device": series,
+    }
+    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+
+
+def to_csv(rounds: Rounds) -> str:
+    """A row for each round. Every heading that a user names has a prefix."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["round", *rounds.columns])
+    for record in _records(rounds):
+        writer.writerow(spreadsheet_text(v) if isinstance(v, str) else v for v in record.values())
+    return text.getvalue()
+
+
+def _records(rounds: Rounds) -> list[dict[str, Any]]:
+    return [
+        {"round": each.round} | {column: each.figures.get(column) for column in rounds.columns}
+        for each in rounds.settled
+    ]

@@ -1,0 +1,72 @@
+"""What each node did during one round."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from fedquorum.audit.report.charts import labels
+from fedquorum.audit.report.logs import Logs
+from fedquorum.audit.report.timing import DEVICE_PHASES, PART_OF_PHASE, clock_shift, round_time
+from fedquorum.chain.charter import Charter
+from fedquorum.node.events import Span
+
+
+class Bar(Struct, frozen=True):
+    lane: int
+    part: str
+    phase: str
+    start: float
+    seconds: float
+
+
+class Timeline(Struct, frozen=True):
+    title: str
+    caption: str
+    axis: str
+    key: str
+    lanes: list[str]
+    bars: list[Bar]
+
+
+def timeline(charter: Charter, logs: Logs, number: int) -> Timeline:
+    names = labels(charter)
+    # Validating comes first, and then every member's training.
+    spans: dict[tuple[bool, int], list[tuple[float, Span]]] = {}
+    for node, start, span in _placed(logs, number):
+        member = node if span.device is None else span.device
+        spans.setdefault((span.phase in DEVICE_PHASES, member), []).append((start, span))
+    lanes, bars = [], []
+    for lane, (trains, member) in enumerate(sorted(spans)):
+        validator = "validators" if logs.simulated else f"{names[member]} as validator"
+        lanes.append(names[member] if trains else validator)
+        bars += [bar for start, span in spans[trains, member] for bar in _bars(lane, start, span)]
+    caption = (
+        "Devices took turns on the cores, and are drawn as if they had all started at once."
+        if logs.simulated
+        else "Validators wait for updates until their first bar. "
+        "Throttle waits are spread over a phase, and drawn at its end."
+    )
+    title, axis = f"Timeline of round {number}", "Time since the round began (s)"
+    return Timeline(title, caption, axis, "timeline", lanes, bars)
+
+
+def _placed(logs: Logs, number: int) -> Iterator[tuple[int, float, Span]]:
+    """Each node's spans, with their starts from the round's beginning or its last resumption."""
+    log, time = logs.rounds[number], round_time(logs, number)
+    if time is None:
+        return
+    frame = log.sittings[time.timed_by][-1]
+    for node, sittings in log.sittings.items():
+        shift = clock_shift(sittings[-1].spans, frame.start, frame.end) - frame.start
+        for span in log.spans(node):
+            if span.phase != "collect" and span.end + shift >= 0:
+                yield node, span.start + shift, span
+
+
+def _bars(lane: int, start: float, span: Span) -> Iterator[Bar]:
+    length = span.end - span.start
+    working = length - min(max(span.throttled, 0), length)
+    yield Bar(lane, PART_OF_PHASE[span.phase], span.phase, round(start, 5), round(working, 5))
+    if working < length:
+        phase = f"{span.phase}, throttled"
+        yield Bar(lane, "throttle", phase, round(start + working, 5), round(length - working, 5))

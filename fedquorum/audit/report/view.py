@@ -1,0 +1,103 @@
+"""What the page says about a run as a whole."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from fedquorum.audit.report.charts import COLOURS, TIME_PARTS, charts, labels
+from fedquorum.audit.report.incidents import logged_incidents
+from fedquorum.audit.report.rounds import Rounds
+from fedquorum.audit.report.summary import device_totals, latest, totals
+
+
+def view(rounds: Rounds) -> dict[str, Any]:
+    charter, summed = rounds.run.charter, totals(rounds)
+    genesis, done = charter.genesis, len(rounds.settled)
+    size = f"{_count(len(genesis.members), 'device')}, {_count(charter.validators, 'validator')}"
+    wall = summed.get("wall_seconds") or 1
+    return {
+        "title": rounds.run.path.resolve().name,
+        "subtitle": f"{rounds.run.manifest.mode.capitalize()} run of {genesis.strategy} · {size}",
+        "genesis": charter.hash,
+        "is_complete": done == genesis.rounds,
+        "progress": f"{done} of {_count(genesis.rounds, 'round')} settled",
+        "headlines": [
+            {"label": label, "value": value, "note": note}
+            for label, value, note in _headlines(rounds, summed)
+        ],
+        "notes": list(_notes(rounds)),
+        "parts": [
+            asdict(part) | {"key": key, "share": seconds / wall, "total": _duration(seconds)}
+            for key, part in TIME_PARTS.items()
+            for seconds in [summed.get(f"{key}_seconds", 0)]
+        ],
+        "charts": charts(rounds),
+        "devices": device_totals(rounds),
+        "labels": labels(charter),
+        "colours": COLOURS,
+    }
+
+
+def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, str, str]]:
+    qualities = (("accuracy", "accuracy", ".2%"), ("r2", "R²", ".4f"), ("loss", "loss", ".4g"))
+    for name, label, style in qualities:
+        if found := latest(rounds, f"test_{name}"):
+            yield f"Test {label}", format(found[1], style), f"after round {found[0]}"
+            break
+    if found := latest(rounds, "personal_accuracy"):
+        yield "Personal accuracy", f"{found[1]:.2%}", f"mean of the devices in round {found[0]}"
+    if wall := summed.get("wall_seconds"):
+        timed = sum("wall_seconds" in each.figures for each in rounds.settled)
+        yield "Wall time", _duration(wall), f"{_duration(wall / timed)} a round"
+        for key in ("training", "consensus"):
+            seconds = summed[f"{key}_seconds"]
+            if key == "consensus" and rounds.logs.simulated:
+                yield "Consensus", "not run", "the rounds were simulated"
+            else:
+                note = f"{_duration(seconds / timed)} a round"
+                yield TIME_PARTS[key].label, f"{seconds / wall:.1%}", f"of the wall time, {note}"
+    if "bytes" in summed:
+        yield "Data sent", _size(summed["bytes"]), f"in {summed['messages']:,} messages"
+    if rounds.settled:
+        count = sum(len(each.incidents) for each in rounds.settled)
+        yield "Incidents", f"{count:,}", _count(summed["view_changes"], "view change")
+
+
+def _notes(rounds: Rounds) -> Iterator[str]:
+    charter, logs, done = rounds.run.charter, rounds.logs, len(rounds.settled)
+    members = len(charter.genesis.members)
+    if not done:
+        yield "No round is settled in this folder yet."
+    elif logs.simulated:
+        yield (
+            "A simulated run has no network and no consensus. Its times are those of one program "
+            "that plays every member; fedquorum run measures a real network."
+        )
+    elif len(logs.nodes) < members:
+        yield (
+            f"This folder has the logs of {len(logs.nodes)} of {members} nodes. The others' "
+            "training counts as waiting for devices, and their traffic is not counted."
+        )
+    if untimed := sum("wall_seconds" not in each.figures for each in rounds.settled[:-1]):
+        yield f"The logs give no times for {_count(untimed, 'round')}."
+    if not logs.simulated and not charter.tolerated:
+        yield "With fewer than 4 validators, no faulty one is tolerated."
+    if done < charter.genesis.rounds:
+        for incident in logged_incidents(charter, logs, done + 1):
+            yield f"Round {done + 1}, not yet settled: {incident.text}"
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length, least in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.9995)):
+        if seconds >= least:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{1000 * seconds:.3g} ms"
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
