@@ -4,6 +4,7 @@ import shlex
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -28,6 +29,7 @@ from fedquorum.sim.watcher import Watcher
 
 MOST_SUMMARY_ROWS = 50
 MOST_NAMES = 5
+NOTICE = "  ! "
 ACCURACY_SECONDS = 2.0
 
 
@@ -46,7 +48,8 @@ class _Round:
 
 
 class Progress(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, to_resume: str = "see --resume") -> None:
+        self._to_resume = to_resume
         self._run: RunFolder | None = None
         self._rounds: dict[int, _Round] = defaultdict(_Round)
         self._printed = 0
@@ -63,7 +66,7 @@ class Progress(Watcher):
         if error is None:
             self._summarise(self._run)
         else:
-            _say(f"Run folder: {self._run.path} (the committed rounds are kept; see --resume)")
+            _say(f"Run folder: {self._run.path} (the committed rounds are kept; {self._to_resume})")
 
     @property
     def _charter(self) -> Charter:
@@ -84,10 +87,13 @@ class Progress(Watcher):
         _say(f"Genesis {charter.hash}")
         needed, free = bytes_needed(run), shutil.disk_usage(run.path).free
         warning = f", but only {_size(free)} is free" if needed > free else ""
-        _say(f"The run will take about {_size(needed)} of disk in {run.path}{warning}.\n")
+        _say(f"The run will take about {_size(needed)} of disk in {run.path}{warning}.")
+
+    def serving(self, explorer: str, validators: Sequence[str]) -> None:
+        self._say_once(f"Watch it at {explorer}; JSON-RPC at {' '.join(validators)}", prefix="")
 
     def notice(self, text: str) -> None:
-        _say(f"  ! {text}")
+        _say(NOTICE + text)
 
     def event(self, node: int, event: Event) -> None:
         name = self._charter.name
@@ -103,11 +109,11 @@ class Progress(Watcher):
             case _ if event.round > self._printed:
                 self._collect(node, event)
 
-    def _say_once(self, text: str) -> None:
+    def _say_once(self, text: str, prefix: str = NOTICE) -> None:
         """Every validator reports the same thing."""
         if text not in self._said:
             self._said.add(text)
-            self.notice(text)
+            _say(prefix + text)
 
     def _note_silence(self, silent: set[int]) -> None:
         charter = self._charter
@@ -143,6 +149,8 @@ class Progress(Watcher):
         for number in sorted(number for number in self._rounds if number <= through):
             figures = self._rounds.pop(number)
             if figures.settled:
+                if not self._printed:
+                    _say("")
                 self._printed = number
                 _say(self._line(figures.settled, figures))
 

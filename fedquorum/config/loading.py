@@ -85,6 +85,17 @@ def to_table(config: Config) -> Table:
     return table
 
 
+def flat(table: Table) -> Table:
+    """The settings by their dotted keys."""
+    result: Table = {}
+    for key, value in table.items():
+        nested = isinstance(value, dict)
+        result |= (
+            {f"{key}.{name}": item for name, item in value.items()} if nested else {key: value}
+        )
+    return result
+
+
 def to_toml(config: Config) -> str:
     return tomli_w.dumps(to_table(config))
 

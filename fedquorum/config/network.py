@@ -1,5 +1,7 @@
 """Who validates, how long nodes wait, what they may spend, and which faults are staged."""
 
+import re
+from ipaddress import ip_address
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,7 +11,23 @@ from fedquorum.config.section import Count, DeviceIndex, NonNegative, Positive, 
 MOST_VALIDATORS = 64
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
+LABEL = r"[A-Za-z0-9_-]{1,63}"
+HOST_AND_PORT = rf"\A(\[[0-9A-Fa-f:.]{{2,45}}\]|{LABEL}(\.{LABEL}){{0,15}}):[0-9]{{1,5}}\Z"
 Pool = Positive | Literal["unlimited"]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (re.match(HOST_AND_PORT, address) and 0 < int(port) < 65536):
+        raise ValueError(f"{address!r} is not HOST:PORT, such as 10.0.0.1:8883 or [::1]:8883")
+    return host.strip("[]"), int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Network(Section, frozen=True):
@@ -41,12 +59,26 @@ class Network(Section, frozen=True):
     ports: Annotated[
         tuple[Port, ...], about("A port for each validator's broker; free ones if unset.")
     ] = ()
+    brokers: Annotated[
+        tuple[str, ...],
+        about("For `run`: an external broker for each validator, as HOST:PORT on loopback."),
+    ] = ()
     delay: Annotated[
         NonNegative, about("Seconds added to every message, to stage a slow link.")
     ] = 0.0
     loss: Annotated[
         float, Meta(ge=0, lt=1), about("Share of messages dropped, to stage a bad link.")
     ] = 0.0
+
+    def __post_init__(self) -> None:
+        if self.brokers and self.ports:
+            raise ValueError("ports are for embedded brokers; set ports or brokers, not both")
+        for address in self.brokers:
+            if not is_loopback(split_address(address)[0]):
+                raise ValueError(
+                    f"the broker {address} is not on loopback, so plain text would leave this "
+                    "machine; keygen, genesis and node set up TLS across hosts"
+                )
 
 
 class Resources(Section, frozen=True):

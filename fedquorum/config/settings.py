@@ -51,6 +51,7 @@ class Config(Section, frozen=True):
             ("names", self.names, self.nodes),
             ("data.paths", self.data.paths, self.nodes),
             ("network.ports", self.network.ports, self.validators),
+            ("network.brokers", self.network.brokers, self.validators),
         ):
             if values and not len(values) == len(set(values)) == expected:
                 raise ValueError(f"{key} needs {expected} different entries, not {list(values)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +91,7 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
     fetch, classes = source.encode(described.inputs), len(described.targets.classes) or None
     example, scaling = fetch(torch.arange(2)), described.targets.scaling
 
-    def build_model() -> nn.Module:
-        with seeded(derive_seed(config.seed, "model")):
-            if file:
-                return user_task.build_user_model(file, described, example)
-            return models.build_model(config.model, described)
-
+    build_model = partial(_build_model, config, file, described, example)
     model = build_model()
     loss: Loss = nn.functional.cross_entropy if classes else standardised_error(scaling)
     if file:
@@ -131,6 +127,31 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
         step=user_task.checked(file, "step"),
         metric=user_task.checked(file, "metric"),
     )
+
+
+def task_without_data(config: Config, described: Description) -> Task:
+    """The model alone, for whoever founds a run without seeing any party's data."""
+    with seeded(derive_seed(config.seed, "task")):
+        file = read_task_file(Path(config.task)) if config.task else None
+    example = torch.zeros(2, *described.inputs.shape)
+    return Task(
+        partial(_build_model, config, file, described, example),
+        {},
+        [],
+        Samples.of(example[:0], torch.zeros(0)),
+        len(described.targets.classes) or None,
+        nn.functional.cross_entropy,
+        msgspec.to_builtins(described),
+    )
+
+
+def _build_model(
+    config: Config, file: TaskFile | None, described: Description, example: Tensor
+) -> nn.Module:
+    with seeded(derive_seed(config.seed, "model")):
+        if file:
+            return user_task.build_user_model(file, described, example)
+        return models.build_model(config.model, described)
 
 
 def _read_source(config: Config, file: TaskFile | None, only_device: int | None) -> Source:

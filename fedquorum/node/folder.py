@@ -75,7 +75,7 @@ class RunFolder:
         if not (path / "run.json").exists():
             raise InputError(f"{path} holds no fedquorum run: it has no run.json")
         try:
-            self.manifest = msgspec.json.decode(_read(path / "run.json"), type=Manifest)
+            self.manifest = msgspec.json.decode(read_bounded(path / "run.json"), type=Manifest)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{path / 'run.json'} is damaged: {error}") from None
         if self.manifest.format != FORMAT:
@@ -105,22 +105,18 @@ class RunFolder:
             with Store(folder.chain) as store:
                 mark_first_start(store)
         write_durably(path / "config.toml", to_toml(config).encode())
-        write_durably(path / "task.json", _json(description))
+        write_durably(path / "task.json", as_json(description))
         write_durably(_genesis_path(path, 1), charter.documents[0])
         for blob in blobs:
             BlobFolder(path / "blobs").put(blob)
         # Last, so that a folder with a manifest is complete.
-        write_durably(path / "run.json", _json(Manifest(FORMAT, mode)))
+        write_durably(path / "run.json", as_json(Manifest(FORMAT, mode)))
         (path / UNFINISHED).unlink()
         return cls(path)
 
     @cached_property
     def charter(self) -> Charter:
-        extensions = takewhile(Path.exists, (_genesis_path(self.path, era) for era in count(2)))
-        try:
-            return Charter([_read(file) for file in (_genesis_path(self.path, 1), *extensions)])
-        except RuleError as error:
-            raise InputError(f"{self.path} is damaged: {error}") from None
+        return read_charter(self.path)
 
     def config(self) -> Config:
         """The saved config. It can name Python files: only the user's own config may run them."""
@@ -130,7 +126,7 @@ class RunFolder:
         write_durably(self.path / "config.toml", to_toml(config).encode())
 
     def save_manifest(self, manifest: Manifest) -> None:
-        write_durably(self.path / "run.json", _json(manifest))
+        write_durably(self.path / "run.json", as_json(manifest))
         self.manifest = manifest
 
     def extend(self, charter: Charter) -> None:
@@ -167,6 +163,14 @@ class RunFolder:
         """A blob from any copy here, checked against its hash."""
         copies = (self.blobs, *(folder.blobs for folder in self.validators()))
         return next((blobs.get(blob_hash) for blobs in copies if blob_hash in blobs), None)
+
+
+def read_charter(path: Path) -> Charter:
+    extensions = takewhile(Path.exists, (_genesis_path(path, era) for era in count(2)))
+    try:
+        return Charter([read_bounded(file) for file in (_genesis_path(path, 1), *extensions)])
+    except RuleError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
 def fresh_path() -> Path:
@@ -210,11 +214,11 @@ def _genesis_path(path: Path, era: int) -> Path:
     return path / ("genesis.json" if era == 1 else f"genesis-{era}.json")
 
 
-def _json(value: Any) -> bytes:
+def as_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
-def _read(path: Path) -> bytes:
+def read_bounded(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_DOCUMENT + 1)

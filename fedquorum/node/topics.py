@@ -2,6 +2,10 @@
 
 from fedquorum.chain.charter import Charter
 from fedquorum.node.host import Audience
+from fedquorum.node.wire import LARGEST_MESSAGE
+
+LARGEST_PACKET = LARGEST_MESSAGE + 128
+"""A message with its topic."""
 
 
 def topic(charter: Charter, to: Audience | int) -> str:

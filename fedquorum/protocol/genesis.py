@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from fedquorum.config.network import MOST_VALIDATORS, Resources
+from fedquorum.config.data import Model
+from fedquorum.config.network import MOST_VALIDATORS, Network, Resources, split_address
 from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.section import MOST_DEVICES
 from fedquorum.config.settings import Name
@@ -32,6 +33,23 @@ class Extension(Struct, frozen=True, forbid_unknown_fields=True):
     block: Hash
 
 
+class Hosts(Struct, frozen=True, forbid_unknown_fields=True):
+    """What parties on separate hosts agree on besides."""
+
+    brokers: tuple[str, ...]
+    """Each validator's, as HOST:PORT."""
+    certificates: tuple[str, ...]
+    """Each member's TLS certificate, as PEM. Nobody vouches for them but the genesis."""
+    description: Hash
+    """Of the description by which all encode their data."""
+    model: Model
+    network: Network
+
+    def __post_init__(self) -> None:
+        if len(set(map(split_address, self.brokers))) < len(self.brokers):
+            raise ValueError("two validators have the same broker")
+
+
 class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     created: Annotated[int, Meta(ge=0, lt=2**40)]
     """Unix time in seconds."""
@@ -54,6 +72,7 @@ class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The blob of tensors that are never trained or sent, if there are any."""
     contracts: Hash
     start: RoundState
+    hosts: Hosts | None = None
     extends: Extension | None = None
 
     def __post_init__(self) -> None:
@@ -64,6 +83,9 @@ class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("two members have the same key")
         if len({member.name for member in self.members}) < count:
             raise ValueError("two members have the same name")
+        hosts = self.hosts
+        if hosts and (len(hosts.brokers), len(hosts.certificates)) != (self.validators, count):
+            raise ValueError("the brokers or certificates do not fit the members")
         vectors = (start.ages, start.compute_shares, start.bandwidth_shares, *start.memory.values())
         if (
             any(len(vector) != count for vector in vectors)

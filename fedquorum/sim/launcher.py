@@ -9,14 +9,16 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from threading import Thread
 
+from fedquorum.audit.server import serve
 from fedquorum.chain.charter import Signer
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Fault
@@ -28,26 +30,32 @@ from fedquorum.node.events import EventReader
 from fedquorum.node.folder import RunFolder
 from fedquorum.node.member import run_member
 from fedquorum.node.process import Wiring
-from fedquorum.node.transport import Endpoint
+from fedquorum.node.transport import Endpoint, external_endpoints
+from fedquorum.node.web import LOOPBACK, url_of
 from fedquorum.sim.failures import describe
 from fedquorum.sim.faults import CRASHES, crash_trigger, node_type, slowed
+from fedquorum.sim.forking import fork
 from fedquorum.sim.setup import Setup, prepared
 from fedquorum.sim.watcher import Watcher
 
-LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.1
 
 
 def run_live(config: Config, path: Path, watcher: Watcher, resume: bool = False) -> RunFolder:
     """Run to the last round, or raise. No process outlives the call."""
     with ExitStack() as stack:
-        ports = config.network.ports or (0,) * config.validators
+        ports = () if config.network.brokers else config.network.ports or (0,) * config.validators
         listeners = [stack.enter_context(listen(LOOPBACK, port)) for port in ports]
         ports = tuple(listener.getsockname()[1] for listener in listeners)
         setup = stack.enter_context(prepared(config, path, "live", resume))
+        # They stay open here, so that a validator that restarts keeps its address.
+        explorer, *rpc = (
+            stack.enter_context(listen(LOOPBACK, 0)) for _ in range(1 + config.validators)
+        )
         for _ in setup.stretches():
             watcher.begin(setup.run)
-            _Launcher(setup, ports, watcher).run(listeners)
+            watcher.serving(url_of(explorer), [url_of(listener) for listener in rpc])
+            _Launcher(setup, ports, rpc, watcher).run(listeners, explorer)
             listeners = []
         return setup.run
 
@@ -60,7 +68,11 @@ class _Child:
 
 
 class _Launcher:
-    def __init__(self, setup: Setup, ports: tuple[int, ...], watcher: Watcher) -> None:
+    def __init__(
+        self, setup: Setup, ports: tuple[int, ...], rpc: list[socket.socket], watcher: Watcher
+    ) -> None:
+        self._rpc = dict(enumerate(rpc))
+        self._processes: list[BaseProcess] = []
         self._setup = setup
         self._charter = setup.run.charter
         self._ports = ports
@@ -81,7 +93,7 @@ class _Launcher:
             key=lambda fault: fault.round,
         )
 
-    def run(self, listeners: list[socket.socket]) -> None:
+    def run(self, listeners: list[socket.socket], explorer: socket.socket) -> None:
         """`listeners` are the brokers' sockets, if they are bound already."""
         listeners = listeners or [listen(LOOPBACK, port) for port in self._ports]
         # Collections in a child would write to every object's page, and so copy it.
@@ -91,28 +103,21 @@ class _Launcher:
                 self._start(index, dict(enumerate(listeners)))
             for listener in listeners:
                 listener.close()
+            fork(partial(serve, self._setup.run, explorer), self._processes)
             self._watch()
         finally:
-            for child in self._children.values():
-                child.process.kill()
-            for child in self._children.values():
-                child.process.join()
+            for process in self._processes:
+                process.kill()
+            for process in self._processes:
+                process.join()
             self._read_logs()
         self._check_agreement()
 
     def _start(self, index: int, listeners: dict[int, socket.socket]) -> None:
         crash = next((fault for fault in self._crashes if fault.node == index), None)
         receiver, sender = multiprocessing.Pipe(duplex=False)
-        process = multiprocessing.get_context("fork").Process(
-            target=self._live, args=(index, listeners, crash, sender)
-        )
-        # Ctrl-C is the launcher's to handle, and must not come between a fork and its record.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            process.start()
-            self._children[index] = _Child(process, receiver, crash)
-        finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        process = fork(partial(self._live, index, listeners, crash, sender), self._processes)
+        self._children[index] = _Child(process, receiver, crash)
         sender.close()
 
     def _live(
@@ -123,9 +128,6 @@ class _Launcher:
         errors: Connection,
     ) -> None:
         """The whole life of a node's process."""
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        Thread(target=_die_with_parent, daemon=True).start()
         own_listener = listeners.pop(index, None)
         for listener in listeners.values():
             listener.close()
@@ -135,7 +137,7 @@ class _Launcher:
             endpoints = [
                 Endpoint(LOOPBACK, port, *log_in(signer, broker))
                 for broker, port in enumerate(self._ports)
-            ]
+            ] or external_endpoints(signer, config.network.brokers, self._watcher.notice)
             faults = [fault for fault in config.faults if fault.node == index]
             attacks = any(index in attack.devices for attack in config.attacks)
             run_member(
@@ -144,7 +146,9 @@ class _Launcher:
                 setup.strategy,
                 slowed(setup.learner(index), faults),
                 config.network,
-                Wiring(endpoints, own_listener, eavesdrops=attacks),
+                Wiring(
+                    endpoints, own_listener, eavesdrops=attacks, rpc_listener=self._rpc.get(index)
+                ),
                 node_type=node_type(faults),
                 observe=crash_trigger(crash),
             )
@@ -152,6 +156,7 @@ class _Launcher:
             errors.send_bytes(describe(error).encode())
             os._exit(1)
         # The network and worker threads hold nothing that needs closing.
+        sys.stdout.flush()
         os._exit(0)
 
     def _watch(self) -> None:
@@ -213,7 +218,7 @@ class _Launcher:
     def _restart(self, index: int) -> None:
         del self._restarts[index]
         self._watcher.notice(f"starting {self._charter.name(index)} again")
-        if index < self._charter.validators:
+        if index < len(self._ports):
             with listen(LOOPBACK, self._ports[index]) as listener:
                 self._start(index, {index: listener})
         else:
@@ -235,9 +240,3 @@ class _Launcher:
                     self._watcher.notice(f"{name} has only {store.height} of {last} blocks")
         if len(digests) != 1:
             raise RunError("the validators did not end on one and the same block")
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from fedquorum.chain.charter import Charter, genesis_document
 from fedquorum.chain.keys import Key
 from fedquorum.chain.ledger import Ledger
-from fedquorum.config.loading import to_table
+from fedquorum.config.loading import flat, to_table
 from fedquorum.config.settings import Config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.errors import InputError
@@ -89,7 +89,7 @@ def _take_up(run: RunFolder, config: Config, task: Task, mode: Mode) -> Keyring:
         command = COMMANDS[run.manifest.mode]
         raise InputError(f"{run.path} was made by `fedquorum {command}`; resume it with that")
     keyring, first = Keyring(run.charter), run.charter.geneses[0]
-    before, now = _flat(to_table(keyring.config())), _flat(to_table(config))
+    before, now = flat(to_table(keyring.config())), flat(to_table(config))
     for key in sorted(before.keys() | now.keys()):
         if before.get(key) != now.get(key) and not key.startswith(CHANGEABLE_ON_RESUME):
             raise InputError(
@@ -105,11 +105,3 @@ def _take_up(run: RunFolder, config: Config, task: Task, mode: Mode) -> Keyring:
     keyring.save_config(config)
     run.save_config(config)
     return keyring
-
-
-def _flat(table: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        nested = isinstance(value, dict)
-        flat |= {f"{key}.{name}": item for name, item in value.items()} if nested else {key: value}
-    return flat

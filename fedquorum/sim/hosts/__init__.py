@@ -1,0 +1,1 @@
+"""A network across hosts: each party has its own key, data and process."""

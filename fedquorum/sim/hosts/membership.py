@@ -1,0 +1,150 @@
+"""From a genesis folder to a party's own run folder, whether new or resumed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fedquorum.chain.charter import Charter, Signer
+from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.store import Store
+from fedquorum.config.settings import Config
+from fedquorum.contracts.bindings import CODE_HASH
+from fedquorum.errors import InputError
+from fedquorum.learning.learner import TorchLearner, check_learning
+from fedquorum.learning.state import layout_of
+from fedquorum.learning.task import Task, load_task
+from fedquorum.node.folder import NodeFolder, RunFolder, check_unused, locked
+from fedquorum.protocol.genesis import Hosts
+from fedquorum.protocol.strategy import Strategy, load_strategy
+from fedquorum.sim.founding import parts_file
+from fedquorum.sim.hosts.agreement import own_config
+from fedquorum.sim.hosts.genesis_folder import GenesisFolder, read_genesis
+from fedquorum.sim.hosts.key_folder import KeyFolder
+
+
+@dataclass(frozen=True)
+class Membership:
+    config: Config
+    task: Task
+    strategy: Strategy
+    run: RunFolder
+    keys: KeyFolder
+    hosts: Hosts
+
+    @property
+    def signer(self) -> Signer:
+        return Signer(self.run.charter, self.keys.key)
+
+    @property
+    def name(self) -> str:
+        return self.run.charter.name(self.signer.index)
+
+    @property
+    def validates(self) -> bool:
+        return self.signer.index < self.run.charter.validators
+
+    @property
+    def folder(self) -> NodeFolder:
+        return self.run.node(self.signer.index)
+
+    def learner(self) -> TorchLearner:
+        genesis = self.run.charter.genesis
+        frozen = self.run.blobs.get(genesis.frozen) if genesis.frozen else None
+        return TorchLearner(
+            self.config, self.task, genesis, self.strategy, self.signer.index, frozen
+        )
+
+    def head(self) -> Ledger:
+        """Where this party's chain stands; its store is closed."""
+        with Store(self.folder.chain, read_only=True) as store:
+            return Ledger(self.run.charter, store)
+
+    def stretches(self) -> Iterator[None]:
+        """Yield for each genesis to run. All parties derive one extension from the last block."""
+        run, rounds = self.run, self.config.rounds
+        if rounds <= run.charter.genesis.rounds or not self.head().finished:
+            yield
+        if rounds > run.charter.genesis.rounds:
+            head = self.head()
+            run.extend(run.charter.extended(head.parent, head.state, rounds))
+            yield
+
+
+@contextmanager
+def taken_up(
+    genesis: Path,
+    pinned: str | None,
+    keys: Path,
+    out: Path,
+    config_path: Path | None,
+    overrides: Mapping[str, Any],
+) -> Iterator[Membership]:
+    """Check all that can be checked before anything is written, and hold folder and key."""
+    agreed, key_folder = read_genesis(genesis, pinned), KeyFolder(keys)
+    charter, index = agreed.charter, _place_of(agreed, key_folder)
+    if keys.resolve().is_relative_to(out.resolve()):
+        raise InputError(f"the keys must not lie in {out}: a run folder is handed to auditors")
+    if charter.genesis.contracts != CODE_HASH:
+        raise InputError(f"{genesis} was made by a release of fedquorum with other contracts")
+    if not (out / "run.json").exists():
+        check_unused(out)
+    elif RunFolder(out).charter.hash != charter.hash:
+        raise InputError(f"{out} holds a run with another genesis; choose another --out")
+    config = own_config(charter.geneses[0], config_path, overrides)
+    strategy = load_strategy(charter.genesis, parts_file(config))
+    task = load_task(config, msgspec.to_builtins(agreed.description), index)
+    check_learning(config, task, strategy)
+    _check_task(task, charter, index)
+    with locked(out), locked(keys):
+        if (out / "run.json").exists():
+            run = RunFolder(out)
+        else:
+            run = RunFolder.create(out, "live", config, charter, agreed.blobs, task.description)
+        _take_extensions(run, charter, config.rounds)
+        member = Membership(config, task, strategy, run, key_folder, agreed.hosts)
+        if others := [folder for folder in run.nodes() if folder.index != index]:
+            raise InputError(f"{out} is {charter.name(others[0].index)}'s; choose another --out")
+        member.folder.path.mkdir(parents=True, exist_ok=True)
+        with Store(member.folder.chain) as store:
+            if member.validates:
+                key_folder.claim(charter.hash, store)
+        run.save_config(config)
+        yield member
+
+
+def _place_of(agreed: GenesisFolder, keys: KeyFolder) -> int:
+    addresses = [member.address for member in agreed.charter.genesis.members]
+    if keys.key.address not in addresses:
+        raise InputError(f"the key in {keys.path} ({keys.key.address}) is no member's")
+    index = addresses.index(keys.key.address)
+    if agreed.hosts.certificates[index] != keys.certificate:
+        raise InputError(f"the genesis names another TLS certificate than {keys.identity}")
+    return index
+
+
+def _check_task(task: Task, charter: Charter, index: int) -> None:
+    member, samples = charter.genesis.members[index], len(task.shard(index))
+    if samples != member.samples:
+        raise InputError(
+            f"the data gives {member.name} {samples} samples, but the genesis says "
+            f"{member.samples}; use the config and the data that keygen had"
+        )
+    if layout_of(task.build_model()) != charter.genesis.layout:
+        raise InputError("the model is not that of the genesis; set task to your copy of its file")
+
+
+def _take_extensions(run: RunFolder, offered: Charter, rounds: int) -> None:
+    """Take the extensions in the genesis folder, as far as this party asks for their rounds.
+
+    A party that lacks the last block cannot derive one, nor read what is signed under it.
+    """
+    for era in range(len(run.charter.documents), len(offered.documents)):
+        if offered.hashes[:era] == run.charter.hashes and offered.geneses[era].rounds <= rounds:
+            run.extend(Charter(offered.documents[: era + 1]))
+    known = [genesis.rounds for genesis in run.charter.geneses]
+    if rounds < known[-1] and rounds not in known:
+        raise InputError(f"rounds is {rounds}, but the run has {known[-1]}; it cannot get fewer")
