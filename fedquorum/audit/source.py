@@ -70,9 +70,13 @@ class Source(ABC):
             yield from self.logs(start, min(last, start + step - 1), topics)
 
 
+def is_url(location: str | Path) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
 def open_source(location: str | Path) -> Source:
-    if isinstance(location, str) and "://" in location:
-        return RemoteSource(location)
+    if is_url(location):
+        return RemoteSource(str(location))
     return FolderSource(RunFolder(Path(location)))
 
 

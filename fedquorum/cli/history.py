@@ -107,7 +107,7 @@ def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
             f"and the weighting {parts.weighting}"
         )
         if explanation.scale != 1:
-            yield f"  Its change was scaled by {explanation.scale:.6g}, by the clipping {parts.clipping}"
+            yield f"  Change scaled by {explanation.scale:.6g}, by the clipping {parts.clipping}"
     yield (
         f"  Next shares: compute {row.compute_share:.2%} and bandwidth {row.bandwidth_share:.2%}, "
         f"by the allocation {parts.allocation}"

@@ -1,0 +1,211 @@
+"""The audit: it trusts a run's genesis, and works out everything else again."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fedquorum.audit.findings import Fault, FaultError, Findings, Offence, Verdict, checking
+from fedquorum.audit.replay import Replay
+from fedquorum.audit.source import RemoteSource, is_url
+from fedquorum.audit.verify_blobs import Shelves
+from fedquorum.audit.verify_chain import Copy, agreed_block, check_stored, open_copies
+from fedquorum.audit.verify_figures import MakeMeasure, Remeasuring
+from fedquorum.audit.verify_genesis import check_identity, check_start
+from fedquorum.audit.verify_logs import Logged, proven_offences, read_logs
+from fedquorum.chain.evm import Evm
+from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.store import Store
+from fedquorum.errors import InputError
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.strategy import load_strategy
+
+NEVER_CHECKED = (
+    "Sample counts, grades, training losses, test figures and timings: members report their own.",
+    "Whether a missing update was late or censored: the chain holds only what was sealed.",
+)
+
+
+def verify(
+    location: str | Path,
+    genesis: str | None = None,
+    parts_file: Path | None = None,
+    make_measure: MakeMeasure | None = None,
+) -> Findings:
+    """Audit a run folder or a URL, up to its first fault.
+
+    `genesis` is the hash that the run must have. `parts_file` is run, so it must be the user's
+    own. What is no run at all, or cannot be reached, raises `InputError`.
+    """
+    pinned = None if genesis is None else genesis.strip().lower().removeprefix("0x")
+    if pinned is not None and not re.fullmatch("[0-9a-f]{64}", pinned):
+        raise InputError(f"a genesis hash has 64 hexadecimal digits, unlike {genesis!r}")
+    with ExitStack() as stack:
+        audit = _Audit(location, pinned, parts_file, stack)
+        try:
+            audit.carry_out(make_measure)
+        except FaultError as error:
+            return audit.findings(error.fault)
+        return audit.findings(None)
+
+
+class _Audit:
+    def __init__(
+        self, location: str | Path, pinned: str | None, parts_file: Path | None, stack: ExitStack
+    ) -> None:
+        self._pinned, self._parts_file, self._stack = pinned, parts_file, stack
+        self._run: RunFolder | None = None
+        self._copies: list[Copy] = []
+        if is_url(location):
+            remote = stack.enter_context(RemoteSource(str(location)))
+            self._copies, charter = [Copy(remote, remote.height, executes=True)], remote.charter
+        else:
+            self._run = RunFolder(Path(location))
+            charter = self._run.charter
+            if not self._run.validators():
+                raise InputError(f"{location} holds no validator's chain")
+        self._charter = charter
+        # On disk, so that memory stays level however long the run is.
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="fedquorum-audit-")))
+        store = stack.enter_context(Store(scratch / "replay.sqlite"))
+        self._ledger = Ledger(charter, store, Evm(charter, store))
+        self._lacks_parts = charter.genesis.parts_code is not None and parts_file is None
+        self._logged = Logged(0, [])
+        self._offences: tuple[Offence, ...] = ()
+        self._remeasuring: Remeasuring | None = None
+        self._pruned: Sequence[int] = ()
+        self._has_figures = True
+        self._height, self._digest = 0, charter.hash
+
+    def carry_out(self, make_measure: MakeMeasure | None) -> None:
+        charter, run, ledger = self._charter, self._run, self._ledger
+        first = charter.geneses[0]
+        with checking("genesis"):
+            check_identity(charter, self._pinned)
+        if self._parts_file and first.parts_code is None:
+            raise InputError(f"this run has no parts of its own, so it needs no {self._parts_file}")
+        strategy = None if self._lacks_parts else load_strategy(first, self._parts_file)
+        if strategy:
+            self._has_figures = bool(strategy.figures)
+            with checking("genesis"):
+                check_start(first, self._parts_file)
+        if run:
+            # Logs first, so that in a run that is going they are never ahead of the chains.
+            self._logged = read_logs(run)
+            self._copies = open_copies(run, self._stack)
+
+        shelves = Shelves(self._copies[0].source, self._copies)
+        frozen = shelves.require("frozen tensors", first.frozen, None) if first.frozen else None
+        if make_measure and strategy and strategy.figures:
+            self._remeasuring = Remeasuring(charter, make_measure(first, strategy, frozen))
+        pruned_through = run.manifest.pruned_through if run else 0
+        replay = Replay(ledger, shelves, strategy, self._remeasuring, pruned_through)
+        self._pruned = replay.pruned
+        for height in range(1, max(copy.height for copy in self._copies if copy.executes) + 1):
+            holders = [copy for copy in self._copies if copy.height >= height]
+            execution = replay.take(agreed_block(holders, ledger))
+            for copy in holders:
+                if copy.executes:
+                    check_stored(copy, height, execution)
+            self._height, self._digest = height, ledger.parent
+        self._check_devices_ahead()
+        shelves.check_rest()
+        self._offences = proven_offences(charter, self._logged)
+
+    def _check_devices_ahead(self) -> None:
+        """A certified block that only devices hold proves that the validators' copies were cut."""
+        if ahead := [copy for copy in self._copies if copy.height > self._height]:
+            agreed_block(ahead, self._ledger)
+
+    def findings(self, fault: Fault | None) -> Findings:
+        return Findings(
+            verdict="faulty" if fault else self._verdict(),
+            genesis=self._charter.hash,
+            rounds=self._height // 2,
+            planned_rounds=self._charter.genesis.rounds,
+            last_block=self._digest,
+            fault=fault,
+            offences=self._offences,
+            far_off=self._remeasuring.far_off if self._remeasuring else (),
+            checked=() if fault else tuple(self._checked()),
+            unchecked=() if fault else tuple(self._unchecked()),
+            notes=() if fault else tuple(self._notes()),
+        )
+
+    @property
+    def _furthest(self) -> int:
+        """The highest block of which there is any trace."""
+        return max(self._logged.height, *(copy.height for copy in self._copies))
+
+    def _verdict(self) -> Verdict:
+        far_off = self._remeasuring.far_off if self._remeasuring else ()
+        if any(each.validator is None for each in far_off):
+            return "disputed"
+        if not self._ledger.finished:
+            return "truncated" if self._furthest > self._height else "unfinished"
+        return "partial" if self._lacks_parts or self._pruned else "verified"
+
+    def _checked(self) -> Iterator[str]:
+        rounds, copies = self._height // 2, len(self._copies)
+        yield (
+            f"Links, certificates and signatures of {self._height} blocks, "
+            f"in {copies} {'copy' if copies == 1 else 'copies'} of the chain."
+        )
+        stored = "events, headers and state" if self._run else "events"
+        yield f"Each block's execution on the EVM, against the stored {stored}."
+        yield f"The hash of every {'stored' if self._run else 'needed'} model and update."
+        if not self._lacks_parts:
+            yield "The first state, and all medians, scores, selections, weights and shares."
+            yield f"The models of {rounds - len(self._pruned)} of {rounds} rounds, rebuilt."
+        if self._remeasuring:
+            yield f"The figures of {self._remeasuring.rounds} of {rounds} rounds, measured again."
+
+    def _unchecked(self) -> Iterator[str]:
+        if self._pinned is None:
+            yield "That this is the run that you expect: pass its hash as --genesis."
+        if self._lacks_parts:
+            yield (
+                "Scores, selection, weights, shares and models: the run has parts of its own. "
+                f"Pass your copy as --parts FILE (SHA-256 {self._charter.genesis.parts_code})."
+            )
+        if self._pruned:
+            yield f"The updates of {_rounds(self._pruned)}, and the models made of them: pruned."
+        if not self._ledger.sealing:
+            yield f"The updates of round {self._ledger.state.round}, which is not settled yet."
+        if self._has_figures and not self._remeasuring:
+            yield "Whether the attested figures are true: that takes --remeasure CONFIG.toml."
+        yield from NEVER_CHECKED
+        if self._run:
+            yield "config.toml and task.json, which no signature covers and the audit never uses."
+        else:
+            yield "Other nodes' copies, and what this server tells others."
+
+    def _notes(self) -> Iterator[str]:
+        charter = self._charter
+        if self._furthest > self._height:
+            yield (
+                f"The validators' chains end at block {self._height}, "
+                f"but a node's log or a device's chain reaches block {self._furthest}."
+            )
+        for copy in self._copies:
+            if copy.folder and copy.height < self._height:
+                name = charter.name(copy.folder.index)
+                yield f"The copy of {name} ends early, at block {copy.height}."
+        if self._run and self._run.manifest.mode == "live":
+            here = {copy.folder.index for copy in self._copies if copy.folder}
+            if absent := set(range(len(charter.genesis.members))) - here:
+                yield f"This folder holds no copy of {charter.names(absent)}."
+        elif self._run:
+            yield "The run was simulated: one process held every key."
+        if not charter.tolerated:
+            yield "With fewer than 4 validators, no faulty one was tolerated."
+
+
+def _rounds(numbers: Sequence[int]) -> str:
+    """Such as `rounds 1 to 3, 5`."""
+    groups = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in group] for _, group in groups)
+    texts = (f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+    return f"round{'s' if len(numbers) > 1 else ''} {', '.join(texts)}"

@@ -1,0 +1,89 @@
+"""That models and updates are where they belong, and have their hashes."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fedquorum.audit.client import ServerError
+from fedquorum.audit.findings import Fault, FaultError
+from fedquorum.audit.source import Source
+from fedquorum.audit.verify_chain import Copy
+from fedquorum.errors import InputError, RunError
+from fedquorum.node.folder import RunFolder
+
+MOST_THREADS = 8
+DAMAGED = "it does not have the hash that is its name"
+
+
+class Shelves:
+    """All the blobs of a run. Each file is hashed once at the start, so that threads can do it."""
+
+    def __init__(self, source: Source, copies: Sequence[Copy]) -> None:
+        self._source = source
+        run = source.run
+        self._damaged = _damaged_files(run) if run else {}
+        # A validator fetches what it lacks before it ends, which a crashed one could not do.
+        self._complete = [
+            copy.folder.blobs
+            for copy in copies
+            if copy.folder and copy.executes and copy.height == source.charter.last_height
+        ]
+
+    def find(
+        self, field: str, blob_hash: str, round_number: int | None, device: str | None = None
+    ) -> bytes | None:
+        """The blob from any copy, or None. No copy of it may be damaged."""
+        if file := self._damaged.get(blob_hash):
+            raise FaultError(Fault(field, DAMAGED, round_number, device, str(file)))
+        try:
+            return self._source.blob(blob_hash)
+        except ServerError:
+            raise
+        except (RunError, InputError) as error:
+            raise FaultError(Fault(field, str(error), round_number, device)) from None
+
+    def require(
+        self, field: str, blob_hash: str, round_number: int | None, device: str | None = None
+    ) -> bytes:
+        """Like `find`, but it must be there. The genesis's blobs belong to no round."""
+        blob, run = self.find(field, blob_hash, round_number, device), self._source.run
+        if blob is None:
+            cause = "was not pruned" if run else "a server cannot show that it was pruned"
+            message = f"the {field} {blob_hash} is missing, and {cause}"
+            raise FaultError(Fault(field, message, round_number, device))
+        for blobs in [run.blobs] if run and round_number is None else self._complete:
+            if blob_hash not in blobs:
+                message = f"the {field} {blob_hash} is missing here, though another copy has it"
+                raise FaultError(Fault(field, message, round_number, device, str(blobs.path)))
+        return blob
+
+    def check_rest(self) -> None:
+        """Blobs that no block names, such as late updates."""
+        for file in self._damaged.values():
+            raise FaultError(Fault("blob", DAMAGED, copy=str(file)))
+
+
+def _damaged_files(run: RunFolder) -> dict[str, Path]:
+    damaged: dict[str, Path] = {}
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        for blobs in (run.blobs, *(folder.blobs for folder in run.nodes())):
+            files = list(map(blobs.file, blobs.hashes()))
+            for file, intact in zip(files, pool.map(_is_intact, files), strict=True):
+                if not intact:
+                    damaged.setdefault(file.stem, file)
+    return damaged
+
+
+def _is_intact(file: Path) -> bool:
+    # A device that is still running drops old blobs, and a pipe would never end.
+    if not file.is_file():
+        return not file.exists()
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest() == file.stem
+    except FileNotFoundError:
+        return True
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None

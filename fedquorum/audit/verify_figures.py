@@ -1,0 +1,68 @@
+"""Attested figures against those that the auditor measures. The measuring itself is handed in."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from fedquorum.audit.findings import Deviation, FarOff
+from fedquorum.chain.charter import Charter
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.records import Figures
+from fedquorum.protocol.settlement import medians
+from fedquorum.protocol.strategy import Strategy
+from fedquorum.protocol.work import Sealed
+from fedquorum.scoring.fixed import ONE, lower_median
+
+Measure = Callable[[Sealed, Mapping[int, Figures]], dict[int, Figures]]
+"""From a round and each validator's attested figures, what each should have attested."""
+MakeMeasure = Callable[[Genesis, Strategy, bytes | None], Measure]
+"""Its last argument is the blob of frozen tensors."""
+
+# Processors round differently, and that can tip a few predictions of an accuracy.
+RELATIVE_TOLERANCE = 0.05
+LEAST_TOLERANCE = 0.005 * ONE
+
+
+class Remeasuring:
+    def __init__(self, charter: Charter, measure: Measure) -> None:
+        self._charter, self._measure = charter, measure
+        self._far_off: dict[str | None, FarOff] = {}
+        self.rounds = 0
+
+    @property
+    def far_off(self) -> tuple[FarOff, ...]:
+        return tuple(self._far_off.values())
+
+    def check(self, sealed: Sealed, attested: Mapping[int, Figures]) -> None:
+        measured = self._measure(sealed, attested)
+        for validator, figures in attested.items():
+            self._compare(self._charter.name(validator), sealed, figures, measured[validator])
+        self._compare(None, sealed, medians([*attested.values()]), medians([*measured.values()]))
+        self.rounds += 1
+
+    def _compare(
+        self, validator: str | None, sealed: Sealed, attested: Figures, measured: Figures
+    ) -> None:
+        devices = list(sealed.updates)
+        for figure, values in measured.items():
+            for place in _far_places(attested[figure], values):
+                deviation = Deviation(
+                    sealed.state.round,
+                    self._charter.name(devices[place]),
+                    figure,
+                    attested[figure][place] / ONE,
+                    values[place] / ONE,
+                )
+                known = self._far_off.get(validator, FarOff(validator, 0, deviation))
+                self._far_off[validator] = replace(known, count=known.count + 1)
+
+
+def _far_places(attested: Sequence[int], measured: Sequence[int]) -> list[int]:
+    """A value near zero is judged by the size of its neighbours."""
+    typical = lower_median(map(abs, measured)) if measured else 0
+    return [
+        place
+        for place, (claimed, value) in enumerate(zip(attested, measured, strict=True))
+        if abs(claimed - value)
+        > max(LEAST_TOLERANCE, RELATIVE_TOLERANCE * max(abs(value), typical))
+    ]

@@ -1,0 +1,59 @@
+"""What the nodes' own logs add: proofs of double signing, and how far the run had come."""
+
+from dataclasses import dataclass
+
+from fedquorum.audit.findings import Offence, checking
+from fedquorum.chain.blocks import round_of
+from fedquorum.chain.charter import Charter
+from fedquorum.chain.messages import Kind, Signed
+from fedquorum.chain.pbft import VOTES
+from fedquorum.errors import RuleError
+from fedquorum.node.events import Committed, EventReader, Evidence
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.encoding import decode
+
+# An honest member signs many different receipts, statuses and chunks at one height.
+SIGNED_ONCE = {*VOTES, Kind.UPDATE, Kind.ATTESTATION}
+
+
+@dataclass(frozen=True)
+class Logged:
+    height: int
+    """The highest block that any node says it committed."""
+    evidence: list[tuple[str, Evidence]]
+    """Each with its file."""
+
+
+def read_logs(run: RunFolder) -> Logged:
+    height, evidence = 0, []
+    for folder in run.nodes():
+        for event in EventReader(folder.events).read():
+            if isinstance(event, Committed):
+                height = max(height, event.height)
+            elif isinstance(event, Evidence):
+                evidence.append((str(folder.events), event))
+    return Logged(height, evidence)
+
+
+def proven_offences(charter: Charter, logged: Logged) -> tuple[Offence, ...]:
+    """An accusation that proves nothing is a fault of the log that holds it."""
+    offences = []
+    for file, evidence in logged.evidence:
+        with checking("evidence", evidence.round, copy=file):
+            offences.append(_prove(charter, evidence))
+    return tuple(dict.fromkeys(offences))
+
+
+def _prove(charter: Charter, evidence: Evidence) -> Offence:
+    try:
+        first, second = (decode(bytes.fromhex(text), Signed) for text in evidence.messages)
+    except ValueError:
+        raise RuleError("its messages are not hexadecimal") from None
+    for message in (first, second):
+        charter.check_signers([message.bare()], first.kind, first.height, first.view)
+    kind = first.kind.name.lower()
+    if not (first.sender == second.sender == evidence.offender and kind == evidence.kind):
+        raise RuleError("its messages are not of the member and kind that it names")
+    if first.kind not in SIGNED_ONCE or first.body == second.body:
+        raise RuleError("its messages do not conflict")
+    return Offence(charter.name(first.sender), kind, round_of(first.height))

@@ -1,0 +1,25 @@
+"""`fedquorum prune`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from fedquorum.audit.prune import KEPT_ROUNDS, prune
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--keep",
+        type=int,
+        default=KEPT_ROUNDS,
+        metavar="N",
+        help="how many of the last rounds keep their updates (default: %(default)s)",
+    )
+
+
+def run(arguments: Namespace) -> int:
+    pruned = prune(arguments.folder, arguments.keep)
+    print(f"Dropped {pruned.files} copies of updates, {pruned.bytes / 1e6:.1f} MB.")
+    if pruned.through:
+        print(f"All models are kept, but no audit can rebuild those up to round {pruned.through}.")
+    return 0
