@@ -10,10 +10,12 @@ from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.summary import totals
 from fedquorum.chain.charter import Charter
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and two of Paul Tol's.
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three of Paul Tol's.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
-SKY, PINK, YELLOW, BLACK, GREY = "#56b4e9", "#cc79a7", "#f0e442", "#222222", "#aab1bc"
-COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK, "#999933", "#882255", GREY)
+SKY, PINK, YELLOW, INDIGO, GREY = "#56b4e9", "#cc79a7", "#f0e442", "#332288", "#aab1bc"
+COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, INDIGO, "#999933", "#882255", GREY)
+
+DASHES = ("solid", "dash", "dot", "dashdot")
 
 MOST_LINE_ROUNDS = 60
 LONGEST_LABEL = 20
@@ -27,13 +29,13 @@ class Part(Struct, frozen=True):
 
 
 TIME_PARTS = {
-    "training": Part("Training", BLUE, "On the device that came last"),
+    "training": Part("Training", BLUE, "Of the slowest update"),
     "throttle": Part("Throttle wait", SKY, "Held to its shares"),
     "transfer": Part("Transfer", YELLOW, "Model down, update up"),
     "waiting": Part("Waiting for devices", PINK, "Starting, dead or late"),
-    "evaluation": Part("Evaluation", GREEN, "Validators measure updates"),
+    "evaluation": Part("Evaluation", GREEN, "Measuring the updates"),
     "consensus": Part("Consensus", RED, "Agreeing on both blocks"),
-    "aggregation": Part("Aggregation", BLACK, "Scores and the new model"),
+    "aggregation": Part("Aggregation", INDIGO, "Scores and new model"),
     "other": Part("Other", GREY, "Between the phases"),
 }
 
@@ -43,6 +45,7 @@ class Series(Struct, frozen=True):
     label: str = ""
     colour: str = BLUE
     factor: float = 1
+    dash: str = "solid"
 
 
 class Heat(Struct, frozen=True):
@@ -63,6 +66,8 @@ class Chart(Struct, frozen=True):
     axis: str
     series: list[Series]
     from_zero: bool = True
+    counts: bool = False
+    """Whether the values are small whole numbers."""
     heat: Heat | None = None
 
 
@@ -160,7 +165,8 @@ def _devices(rounds: Rounds) -> Iterator[Chart]:
             yield Chart(
                 column.replace("_", "-"),
                 "devices",
-                "device-lines" if is_small else "heat",
+                # Weights jump to zero and back, which tangles lines.
+                "device-lines" if is_small and column != "weight" else "heat",
                 title,
                 caption,
                 f"{title} ({unit})" if unit else title,
@@ -206,7 +212,16 @@ def _network(rounds: Rounds) -> Iterator[Chart]:
     yield Chart("bytes", "network", "stack", "Data sent", caption, "Data (MB)", series)
     series = [Series("view_changes", "View changes", RED)] if totals(rounds)["view_changes"] else []
     caption = "How often a leader was replaced."
-    yield Chart("view-changes", "network", "stack", "View changes", caption, "View changes", series)
+    yield Chart(
+        "view-changes",
+        "network",
+        "stack",
+        "View changes",
+        caption,
+        "View changes",
+        series,
+        counts=True,
+    )
     spreads = [(c, c.removeprefix("spread_")) for c in rounds.columns if c.startswith("spread_")]
     differ = any(each.figures.get(column) for each in rounds.settled for column, _ in spreads)
     yield Chart(
@@ -227,9 +242,10 @@ def _dropped(rounds: Rounds) -> str:
 
 
 def _series(rounds: Rounds, named: Iterable[tuple[str, str]], factor: float = 1) -> list[Series]:
+    """They differ in their dashes too, since such lines often lie on each other."""
     return [
-        Series(column, label, colour, factor)
-        for (column, label), colour in zip(named, cycle(COLOURS))
+        Series(column, label, colour, factor, dash)
+        for (column, label), colour, dash in zip(named, cycle(COLOURS), cycle(DASHES))
         if column in rounds.columns
     ]
 

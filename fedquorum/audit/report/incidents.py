@@ -24,7 +24,9 @@ def recorded_incidents(charter: Charter, explained: Sequence[Explanation]) -> li
         if block.view:
             views = range(min(block.view, charter.validators))
             replaced = _names(charter, {charter.leader(block.height, view) for view in views})
-            text = f"Block {block.height} committed in view {block.view}, and not under {replaced}."
+            text = (
+                f"Block {block.height} did not commit under {replaced}, but in view {block.view}."
+            )
             incidents.append(Incident("view change", text))
     if missing := [d for d, each in enumerate(explained) if each.row.standing == "missing"]:
         text = f"No valid update came in time from {_names(charter, missing)}."
@@ -45,7 +47,7 @@ def logged_incidents(charter: Charter, logs: Logs, number: int) -> list[Incident
             case Refused(leader=leader, reason=reason):
                 witnesses["refused block", f"A proposal of {name(leader)}: {reason}"].add(node)
             case Evidence(offender=offender, kind=kind):
-                text = f"{name(offender)} signed two conflicting {kind} messages"
+                text = f"{name(offender)} signed two conflicting {kind.replace('_', '-')} messages"
                 witnesses["double signing", text].add(node)
             case Silent(members=members):
                 silent.update(members)

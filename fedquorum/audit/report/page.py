@@ -40,9 +40,9 @@ def explorer_page() -> str:
 def _page(may_connect_to: str, **content: object) -> str:
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     scripts, style = (plotly, "\n".join(map(_asset, SCRIPTS))), _asset("page.css")
-    # Plotly adds its rules to an empty style element, and draws heat maps as images.
+    # Plotly styles its elements inline and draws heat maps as images. No style can load anything.
     policy = (
-        f"default-src 'none'; script-src {_allowed(*scripts)}; style-src {_allowed(style, '')}; "
+        f"default-src 'none'; script-src {_allowed(*scripts)}; style-src 'unsafe-inline'; "
         f"img-src data: blob:; connect-src {may_connect_to}; base-uri 'none'; form-action 'none'"
     )
     environment = jinja2.Environment(autoescape=True)

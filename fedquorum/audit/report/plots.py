@@ -1,7 +1,9 @@
 """The page's charts as files for a paper. They are drawn without pyplot, so without a display."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,7 +22,8 @@ from fedquorum.audit.report.timeline import Timeline, timeline
 MOST_TICKS = 20
 MOST_MARKERS = 30
 MOST_PARTED_BARS = 120
-STYLE = {
+LINE_STYLES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
+STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -85,16 +88,20 @@ def _draw(axes: Axes, chart: Chart, rounds: Rounds) -> None:
         _legend(axes, names)
         if chart.from_zero and np.nanmin(values) >= 0:
             axes.set_ylim(bottom=0)
+    if chart.counts:
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Round", xlim=(0.5, len(settled) + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def _lines(axes: Axes, chart: Chart, values: Values, colours: Sequence[str]) -> None:
-    for line, colour in zip(values, colours, strict=False):
+    dashes = cycle(LINE_STYLES[one.dash] for one in chart.series)
+    for line, colour, dash in zip(values, colours, dashes, strict=False):
         # A device's gap is a round that it missed; any other is a round that nobody measured.
         drawn = ~np.isnan(line) | (chart.form == "device-lines")
         marker = "o" if drawn.sum() <= MOST_MARKERS else ""
-        axes.plot(np.flatnonzero(drawn) + 1, line[drawn], c=colour, lw=1.2, marker=marker, ms=3)
+        numbers = np.flatnonzero(drawn) + 1
+        axes.plot(numbers, line[drawn], c=colour, ls=dash, lw=1.2, marker=marker, ms=3)
 
 
 def _stack(axes: Axes, chart: Chart, values: Values, colours: Sequence[str]) -> None:

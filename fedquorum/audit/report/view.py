@@ -71,8 +71,8 @@ def _notes(rounds: Rounds) -> Iterator[str]:
         yield "No round is settled in this folder yet."
     elif logs.simulated:
         yield (
-            "A simulated run has no network and no consensus. Its times are those of one program "
-            "that plays every member; fedquorum run measures a real network."
+            "A simulated run has no network and no consensus. Its aggregation includes writing the "
+            "chain, and its training counts only the time that the round had to wait for it."
         )
     elif len(logs.nodes) < members:
         yield (

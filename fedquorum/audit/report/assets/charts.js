@@ -1,6 +1,7 @@
 // Drawing the charts that charts.py describes, with Plotly.
 
 const GRID = "#e9ecf1";
+const HEIGHT = 260;
 const MOST_BARS = 120;
 const MOST_MARKERS = 30;
 const MOST_WRITTEN_CELLS = 80;
@@ -9,10 +10,11 @@ const MOST_WRITTEN_CELLS = 80;
 const plain = (text) => text.replace(/[&<>]/g, (sign) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[sign]);
 const scaled = (value, factor) => (value == null ? null : value * factor);
 const axis = (title, more) => ({
-  title: { text: plain(title), standoff: 8 },
+  title: { text: plain(title), standoff: 8, font: { size: 12 } },
   gridcolor: GRID,
   zerolinecolor: "#c9d0da",
   automargin: true,
+  ticklabelstandoff: 4,
   ...more,
 });
 const namedAxis = (labels, more) =>
@@ -20,26 +22,27 @@ const namedAxis = (labels, more) =>
 
 function roundAxis(rows) {
   const few = rows.length <= 12 && { dtick: 1 };
-  return axis("Round", { range: [0.5, rows.length + 0.5], showgrid: false, zeroline: false, ...few });
+  // A range that changed with each round would undo the reader's zoom.
+  const autorangeoptions = { minallowed: 0.5, maxallowed: rows.length + 0.5 };
+  return axis("Round", { autorangeoptions, showgrid: false, zeroline: false, ...few });
 }
 
-function line(rows, y, name, colour, more) {
+function line(rows, y, { label, colour, dash }, more) {
   const isSparse = y.filter((value) => value != null).length <= MOST_MARKERS;
   return {
     x: rows.map((row) => row.round),
     y,
-    name: plain(name),
+    name: plain(label),
     mode: isSparse ? "lines+markers" : "lines",
     connectgaps: true,
-    line: { color: colour, width: 1.8 },
+    line: { color: colour, width: 1.8, dash },
     marker: { color: colour, size: 6 },
     ...more,
   };
 }
 
 const seriesLine = (rows, series, more) =>
-  line(rows, rows.map((row) => scaled(row.figures[series.column], series.factor)),
-    series.label, series.colour, more);
+  line(rows, rows.map((row) => scaled(row.figures[series.column], series.factor)), series, more);
 
 const deviceValues = (rows, { column, factor }, device) =>
   rows.map((row) => scaled(row.devices[column][device], factor));
@@ -64,7 +67,7 @@ const FORMS = {
 
   "device-lines": (chart, rows, labels, colours) => ({
     traces: labels.map((label, device) =>
-      line(rows, deviceValues(rows, chart.series[0], device), label, colours[device], {
+      line(rows, deviceValues(rows, chart.series[0], device), { label, colour: colours[device] }, {
         connectgaps: false,
         text: rows.map(() => plain(label)),
         hovertemplate: "%{text}, round %{x}: <b>%{y:.4~g}</b><extra></extra>",
@@ -79,15 +82,17 @@ const FORMS = {
     const top = sizes[Math.ceil(chart.heat.quantile * (sizes.length - 1))] || 1;
     const { colours, signed } = chart.heat;
     const y = labels.map(plain);
+    const gap = Math.max(rows.length, labels.length) <= MOST_MARKERS ? 2 : 0;
     const trace = {
       type: "heatmap", x: rows.map((row) => row.round), y, z,
+      xgap: gap, ygap: gap,
       zmin: signed ? -top : 0, zmax: top,
       colorscale: colours.map((colour, place) => [place / (colours.length - 1), colour]),
-      colorbar: { title: { text: plain(chart.axis), side: "right" }, thickness: 10, outlinewidth: 0 },
+      colorbar: { title: { text: plain(chart.axis), side: "right", font: { size: 12 } }, thickness: 10, outlinewidth: 0 },
       texttemplate: rows.length <= 8 && sizes.length <= MOST_WRITTEN_CELLS ? "%{z:.3~g}" : "",
       hovertemplate: "%{y}, round %{x}: <b>%{z:.4~g}</b><extra></extra>",
     };
-    const height = Math.min(460, Math.max(260, 70 + 14 * labels.length));
+    const height = Math.min(460, Math.max(HEIGHT, 70 + 14 * labels.length));
     return {
       traces: [trace],
       layout: { height, yaxis: namedAxis(y, { autorange: "reversed" }) },
@@ -112,9 +117,9 @@ const FORMS = {
 function plot(figure, { key, title, caption }, { traces, layout }, uirevision) {
   if (!figure.firstChild) fill(figure, element("figcaption"), element("div"));
   fill(figure.firstChild, heading(title, caption));
-  const whole = {
-    height: 260,
-    margin: { l: 8, r: 8, t: 26, b: 8 },
+  const settings = {
+    height: HEIGHT,
+    margin: { l: 8, r: 8, t: 12, b: 8 },
     font: { family: getComputedStyle(figure).fontFamily, size: 12, color: "#465163" },
     showlegend: traces.length > 1,
     legend: { orientation: "h", traceorder: "normal", x: 0, y: 1.01, yanchor: "bottom", itemwidth: 30 },
@@ -122,8 +127,8 @@ function plot(figure, { key, title, caption }, { traces, layout }, uirevision) {
     uirevision,
     ...layout,
   };
-  figure.lastChild.style.height = `${whole.height}px`;
-  return Plotly.react(figure.lastChild, traces, whole, {
+  figure.lastChild.style.height = `${settings.height}px`;
+  return Plotly.react(figure.lastChild, traces, settings, {
     displaylogo: false,
     typesetMath: false,
     modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
@@ -134,6 +139,7 @@ function plot(figure, { key, title, caption }, { traces, layout }, uirevision) {
 async function drawChart(figure, chart, rows, view, onSelect) {
   const drawn = FORMS[chart.form](chart, rows, view.labels, view.colours, view.devices);
   const yaxis = axis(chart.axis, { rangemode: chart.from_zero ? "tozero" : "normal", hoverformat: ".4~g" });
+  if (chart.counts) Object.assign(yaxis, { dtick: 1 });
   drawn.layout = { xaxis: roundAxis(rows), yaxis, ...drawn.layout };
   const area = await plot(figure, chart, drawn, chart.form);
   const select = drawn.select ?? ((point) => [point.x, null]);
@@ -155,7 +161,7 @@ function drawTimeline(figure, timeline, parts) {
     };
   });
   const layout = {
-    height: 90 + Math.min(18 * lanes.length, 720),
+    height: 90 + Math.min(18 * lanes.length, 560),
     barmode: "overlay",
     showlegend: true,
     hovermode: "closest",

@@ -10,7 +10,7 @@ function element(tag, properties, ...children) {
 }
 
 function fill(parent, ...children) {
-  parent.replaceChildren(...children.flat(2).filter(Boolean));
+  parent.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return parent;
 }
 
@@ -50,7 +50,7 @@ function refill(parent, ...children) {
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const decimal = orDash((value) => value.toFixed(4));
 const exact = orDash(String);
-const percent = orDash((value) => `${(100 * value).toFixed(1)}%`);
+const percent = orDash((value) => `${(100 * value).toFixed(value > 0 && value < 0.1 ? 2 : 1)}%`);
 const whole = orDash((value) => value.toLocaleString("en"));
 const seconds = orDash((value) =>
   value > 0 && value < 1 ? `${(1000 * value).toPrecision(3)} ms` : `${value.toFixed(2)} s`);

@@ -41,7 +41,7 @@ function showBreakdown() {
   const parts = view.parts.filter((part) => part.share);
   byId("breakdown").hidden = !parts.length;
   fill(byId("breakdown"),
-    element("div", { className: "bar" }, parts.map(({ label, share, colour }) =>
+    element("div", { className: "breakdown" }, parts.map(({ label, share, colour }) =>
       element("div", { title: label, style: { flex: 1000 * share, background: colour } }))),
     element("div", { className: "parts" }, parts.map(({ label, meaning, share, total, colour }) =>
       element("div", { style: { borderColor: colour } }, element("h3", null, label),
@@ -75,7 +75,7 @@ const watcher = new IntersectionObserver((entries) => {
   drawOutdated(near);
 }, { rootMargin: "600px" });
 const resizer = new ResizeObserver((entries) => {
-  for (const { target } of entries) if (target.lastChild?.layout) Plotly.Plots.resize(target.lastChild);
+  for (const { target } of entries) if (target.offsetParent && target.lastChild?.layout) Plotly.Plots.resize(target.lastChild);
 });
 
 function drawOutdated(figures) {
