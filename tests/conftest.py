@@ -1,8 +1,10 @@
 import sys
 
 import pytest
+import torch
 from hypothesis import settings
 
+torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -12,8 +12,8 @@ from fedquorum.protocol.encoding import hash_of
 class Blobs(Protocol):
     def __contains__(self, blob_hash: str) -> bool: ...
 
-    def put(self, blob: bytes) -> str:
-        """Store durably, and return the hash."""
+    def put(self, blob: bytes, blob_hash: str | None = None) -> str:
+        """Store durably, and return the hash, which a caller that has computed it may pass."""
 
     def get(self, blob_hash: str) -> bytes: ...
 
@@ -35,8 +35,8 @@ class BlobFolder:
     def hashes(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob("*.safetensors"))
 
-    def put(self, blob: bytes) -> str:
-        blob_hash = hash_of(blob)
+    def put(self, blob: bytes, blob_hash: str | None = None) -> str:
+        blob_hash = blob_hash or hash_of(blob)
         if blob_hash not in self:
             self.path.mkdir(exist_ok=True)
             write_durably(self.file(blob_hash), blob)

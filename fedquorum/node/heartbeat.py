@@ -17,19 +17,20 @@ class Heartbeat:
     def __init__(
         self,
         context: Context,
-        standing: Callable[[], tuple[bool, tuple[bytes, ...] | None]],
-        block_is_due: Callable[[], bool],
+        standing: Callable[[], tuple[bool, bool, tuple[bytes, ...] | None]],
+        deadline: Callable[[], float],
         recovery: Recovery | None,
     ) -> None:
-        """Only validators have a `recovery`."""
+        """`standing` gives a status's first three fields. Only validators have a `recovery`."""
         self._context = context
         self._standing = standing
-        self._block_is_due = block_is_due
+        self._deadline = deadline
         self._recovery = recovery
         self._broker = context.index
         self._silent: tuple[int, ...] = ()
         self._calm_at = context.host.now()
         self._answered: dict[int, float] = {}
+        self._busy: set[int] = set()
 
     def start(self) -> None:
         context = self._context
@@ -54,6 +55,9 @@ class Heartbeat:
         if not self._recovery:
             return
         self._recovery.note_status(message, status)
+        self._busy.discard(sender)
+        if status.busy and sender < context.charter.validators:
+            self._busy.add(sender)
         # Answering at once spares a recovering validator the wait for the next heartbeat.
         now = context.host.now()
         if status.recovering and now >= self._answered.get(sender, 0) + context.timing.retry:
@@ -80,14 +84,15 @@ class Heartbeat:
         context, charter = self._context, self._context.charter
         now = context.host.now()
         missing = context.presence.silent(range(charter.validators))
+        stalled = charter.validators - len(missing) < charter.quorum
         if self._recovery:
             silent = context.presence.silent(range(len(charter.genesis.members)))
             if silent != self._silent:
                 self._silent = silent
                 context.host.record(Silent(context.ledger.state.round, silent))
-            stalled = self._block_is_due()
-        else:
-            stalled = charter.validators - len(missing) < charter.quorum
+            # Others may rightly wait for a device that only they hear, but not past the deadline.
+            others_busy = self._busy.difference(missing) and now < self._deadline()
+            stalled |= not (self._standing()[1] or others_busy)
         limit = context.timing.network.stall_limit
         if not stalled:
             self._calm_at = now

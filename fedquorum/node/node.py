@@ -37,7 +37,7 @@ class Node:
         self._backfill = Backfill(context, pruned_through) if self._validates else None
         self._recovery = Recovery(context) if self._validates else None
         self._evaluation = Evaluation(context) if self._validates else None
-        self._heartbeat = Heartbeat(context, self._status, self._block_is_due, self._recovery)
+        self._heartbeat = Heartbeat(context, self._status, self._deadline, self._recovery)
         self._training: Training | None = None
         self._validator: Validator | None = None
         self._height = 0
@@ -194,13 +194,14 @@ class Node:
             limit = context.timing.network.barren_limit
             check_progress(context.charter.genesis, block.settlement, limit)
 
-    def _status(self) -> tuple[bool, tuple[bytes, ...] | None]:
+    def _status(self) -> tuple[bool, bool, tuple[bytes, ...] | None]:
+        busy = bool(self._validator and self._validator.stage.busy)
         if self._sealing:
-            return False, self._sealing.marks
-        return self._finished, () if self._training and self._training.listens_to else None
+            return False, busy, self._sealing.marks
+        return self._finished, busy, () if self._training and self._training.listens_to else None
 
-    def _block_is_due(self) -> bool:
-        return bool(self._validator and not self._validator.stage.busy)
+    def _deadline(self) -> float:
+        return self._validator.stage.deadline if self._validator else 0.0
 
     def _wind_down(self) -> None:
         """Serve the others until all have the last block or are gone, or the linger ends."""

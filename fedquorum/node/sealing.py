@@ -26,7 +26,7 @@ class Sealing:
         wait = context.timing.deadline(
             context.charter.genesis, state, context.learner.planned_samples, context.blob_size
         )
-        self._deadline = self._start + wait
+        self.deadline = self._start + wait
         self._wake_at = float("inf")
         self._headers: dict[int, list[Signed]] = {}
         self._awaiting_blob: dict[str, list[Signed]] = {}
@@ -41,7 +41,7 @@ class Sealing:
 
     @property
     def busy(self) -> bool:
-        """Whether the block is not due yet."""
+        """Whether this validator is still collecting."""
         return self.ready_since is None
 
     @property
@@ -98,7 +98,7 @@ class Sealing:
             return
         now = context.host.now()
         last_hope = max(map(context.presence.due, self._outstanding), default=now)
-        closing = min(self._deadline, last_hope)
+        closing = min(self.deadline, last_hope)
         if closing <= now:
             self._become_ready()
         elif not now < self._wake_at <= closing:
@@ -173,7 +173,7 @@ class Sealing:
         # An update that came late, or after its sender had gone silent, may have missed an honest
         # leader.
         now = context.host.now()
-        if self.ready_since is None and now <= self._deadline - context.timing.grace:
+        if self.ready_since is None and now <= self.deadline - context.timing.grace:
             self._required.add(device)
         self._sign_receipt(message)
 

@@ -25,6 +25,7 @@ class Settling:
         # After a restart the order of arrival is lost, and member order stands in for it.
         self._arrival = [d for d in dict.fromkeys((*arrival, *self._sealed)) if d in self._sealed]
         self._start = context.host.now()
+        self.deadline = self._start + context.timing.network.deadline
         self._attestations: dict[int, Signed] = {}
         self._has_blobs = False
         self._must_measure = attesting
@@ -128,13 +129,15 @@ class Settling:
         members = self._context.charter.genesis.members
         check_same(block.settlement, self._settle(block.messages), members)
         # Whoever prepares a model can serve it.
-        if self._model and self._model[1]:
-            self._context.blobs.put(self._model[1])
+        self._store_model()
         return True
 
     def recover_model(self, settlement: Settlement) -> None:
         """Rebuild the model of a block that committed without this validator's vote."""
         if self._has_blobs and settlement.following.model not in self._context.blobs:
             self._aggregate(settlement.outcomes)
-            if self._model and self._model[1]:
-                self._context.blobs.put(self._model[1])
+            self._store_model()
+
+    def _store_model(self) -> None:
+        if self._model and self._model[1]:
+            self._context.blobs.put(self._model[1], self._model[2])

@@ -88,7 +88,7 @@ class Transfers:
                 download.asked, download.progressed = None, False
                 raise RuleError("a blob that does not have its hash")
             del self._downloads[chunk.blob]
-            self._blobs.put(blob)
+            self._blobs.put(blob, chunk.blob)
             self.on_arrival(chunk.blob)
         elif sender == download.asked:
             download.awaited.discard(chunk.index)

@@ -15,6 +15,8 @@ class Status(Record, frozen=True):
     """A heartbeat. Its envelope's height is the block that the sender is waiting for."""
 
     finished: bool
+    busy: bool
+    """Whether a validator is still collecting or measuring updates."""
     holding: tuple[bytes, ...] | None
     """Marks of the update headers that it has; None unless it wants the others."""
     heard: tuple[Natural, ...]

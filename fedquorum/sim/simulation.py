@@ -95,8 +95,8 @@ class _Scribe:
             raise RunError(f"round {ledger.state.round} does not repeat what the chain holds")
         if played.following.kept:
             ledger.store.save(PERSONAL_ENTRY, b"")
-        for _, blob in played.blobs():
-            self._blobs.put(blob)
+        for blob_hash, blob in played.blobs():
+            self._blobs.put(blob, blob_hash)
         if ledger.sealing:
             headers = played.headers.items()
             self._commit([self._sign(d, Kind.UPDATE, encode(header)) for d, header in headers])

@@ -1,0 +1,76 @@
+"""Whole nodes under a virtual clock, for tests that read as scripts."""
+
+from msgspec.structs import replace
+
+from fedquorum.chain.ledger import headers_in
+from fedquorum.node.events import Committed
+from fedquorum.sim.liars import lying_node
+from fedquorum.sim.schedules.referee import Referee
+from fedquorum.sim.schedules.stand_ins import HashingMachine, toy_run
+from fedquorum.sim.schedules.world import JOB_SECONDS, LATENCY, NETWORK, Conditions, World
+
+
+class Script(Conditions):
+    """A perfect network but for `drop`, with the fault simulator's referee watching."""
+
+    def __init__(
+        self, members=4, validators=4, liars=None, settings=None, machine=HashingMachine, **timing
+    ):
+        run = toy_run(members, validators, **(settings or {}))
+        self.world = World(*run, self, replace(NETWORK, **timing), machine)
+        self.seats = self.world.seats
+        self.faulty = set(liars or ())
+        self.referee = Referee(self.world, self.faulty)
+        self.drop = lambda sender, receiver, message: False
+        self.slow = {}
+        self.wire = []
+        for index, lie in (liars or {}).items():
+            self.seats[index].node_type = lying_node({lie: 1})
+
+    def delays(self, sender, receiver, message):
+        return () if self.drop(sender.index, receiver.index, message) else (LATENCY,)
+
+    def job_seconds(self, seat):
+        return self.slow.get(seat.index, JOB_SECONDS)
+
+    def sent(self, seat, message):
+        self.wire.append(message)
+        self.referee.sent(seat, message)
+
+    def logged(self, seat, event):
+        if isinstance(event, Committed):
+            self.referee.committed(seat, event.height)
+
+    def start(self, without=()):
+        for seat in self.seats:
+            if seat.index not in without:
+                seat.start()
+        return self
+
+    def reach(self, height, seconds=120):
+        """Run until every honest node that is up has this block."""
+        assert self.world.run(seconds, lambda: min(self.heights()) >= height), self.heights()
+        return self
+
+    def heights(self):
+        seats = [seat for seat in self.seats if seat.node and seat.index not in self.faulty]
+        return [seat.node.context.ledger.height - 1 for seat in seats]
+
+    def block(self, height):
+        return self.referee.chain[height - 1]
+
+    def sealed(self, height=1):
+        return set(headers_in(self.block(height).messages))
+
+    def events(self, index, kind):
+        return [event for event in self.seats[index].events if isinstance(event, kind)]
+
+    def said(self, sender, kind, height=None):
+        return [
+            message
+            for message in self.wire
+            if (message.sender, message.kind) == (sender, kind) and height in (None, message.height)
+        ]
+
+    def view_of(self, height, index):
+        return self.seats[index].store.block(height).commits[0].view
