@@ -12,7 +12,7 @@ from fedquorum.audit.replay import Replay
 from fedquorum.audit.source import RemoteSource, is_url
 from fedquorum.audit.verify_blobs import Shelves
 from fedquorum.audit.verify_chain import Copy, agreed_block, check_stored, open_copies
-from fedquorum.audit.verify_figures import MakeMeasure, Remeasuring
+from fedquorum.audit.verify_figures import BY_ARRIVAL, MakeMeasure, Remeasuring
 from fedquorum.audit.verify_genesis import check_identity, check_start
 from fedquorum.audit.verify_logs import Logged, proven_offences, read_logs
 from fedquorum.chain.evm import Evm
@@ -76,7 +76,7 @@ class _Audit:
         self._offences: tuple[Offence, ...] = ()
         self._remeasuring: Remeasuring | None = None
         self._pruned: Sequence[int] = ()
-        self._has_figures = True
+        self._figures: Sequence[str] | None = None
         self._height, self._digest = 0, charter.hash
 
     def carry_out(self, make_measure: MakeMeasure | None) -> None:
@@ -88,7 +88,7 @@ class _Audit:
             raise InputError(f"this run has no parts of its own, so it needs no {self._parts_file}")
         strategy = None if self._lacks_parts else load_strategy(first, self._parts_file)
         if strategy:
-            self._has_figures = bool(strategy.figures)
+            self._figures = strategy.figures
             with checking("genesis"):
                 check_start(first, self._parts_file)
         if run:
@@ -174,11 +174,13 @@ class _Audit:
             yield f"The updates of {_rounds(self._pruned)}, and the models made of them: pruned."
         if not self._ledger.sealing:
             yield f"The updates of round {self._ledger.state.round}, which is not settled yet."
-        if self._has_figures and not self._remeasuring:
+        if self._figures != () and not self._remeasuring:
             yield "Whether the attested figures are true: that takes --remeasure CONFIG.toml."
+        elif BY_ARRIVAL in (self._figures or ()):
+            yield f"The figure `{BY_ARRIVAL}`: it depends on the order in which updates arrived."
         yield from NEVER_CHECKED
         if self._run:
-            yield "config.toml and task.json, which no signature covers and the audit never uses."
+            yield "config.toml and task.json, which the audit never reads."
         else:
             yield "Other nodes' copies, and what this server tells others."
 

@@ -1,6 +1,6 @@
 """Attested figures against those that the auditor measures. The measuring itself is handed in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,14 +13,16 @@ from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.work import Sealed
 from fedquorum.scoring.fixed import ONE, lower_median
 
-Measure = Callable[[Sealed, Mapping[int, Figures]], dict[int, Figures]]
-"""From a round and each validator's attested figures, what each should have attested."""
+Measure = Callable[[Sealed, Iterable[int]], dict[int, Figures]]
+"""What each of these validators should have attested for a round."""
 MakeMeasure = Callable[[Genesis, Strategy, bytes | None], Measure]
 """Its last argument is the blob of frozen tensors."""
 
 # Processors round differently, and that can tip a few predictions of an accuracy.
 RELATIVE_TOLERANCE = 0.05
 LEAST_TOLERANCE = 0.005 * ONE
+# Of two alike updates the later one is the copy, and nothing records the order of arrival.
+BY_ARRIVAL = "copy"
 
 
 class Remeasuring:
@@ -34,7 +36,7 @@ class Remeasuring:
         return tuple(self._far_off.values())
 
     def check(self, sealed: Sealed, attested: Mapping[int, Figures]) -> None:
-        measured = self._measure(sealed, attested)
+        measured = self._measure(sealed, attested.keys())
         for validator, figures in attested.items():
             self._compare(self._charter.name(validator), sealed, figures, measured[validator])
         self._compare(None, sealed, medians([*attested.values()]), medians([*measured.values()]))
@@ -45,6 +47,8 @@ class Remeasuring:
     ) -> None:
         devices = list(sealed.updates)
         for figure, values in measured.items():
+            if figure == BY_ARRIVAL:
+                continue
             for place in _far_places(attested[figure], values):
                 deviation = Deviation(
                     sealed.state.round,

@@ -1,9 +1,9 @@
 """Measure a recorded round's updates again, on the auditor's own data."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 
 from fedquorum.audit.verify_figures import Measure
+from fedquorum.config.data import BUILT_IN
 from fedquorum.config.loading import override
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
@@ -21,6 +21,11 @@ def measure_with(
     config: Config, genesis: Genesis, strategy: Strategy, frozen: bytes | None
 ) -> Measure:
     """The config gives the data and the model. What the genesis fixes comes from the genesis."""
+    if genesis.hosts and (config.task or config.data.name not in BUILT_IN):
+        raise InputError(
+            "across hosts, each validator measures on data that only it holds; "
+            "only a run on a built-in data set and model can be measured again"
+        )
     # These decide which samples are held out, and a run's flags may have set them.
     fixed = {
         "nodes": len(genesis.members),
@@ -36,25 +41,14 @@ def measure_with(
         )
     lender = TorchLearner(config, task, genesis, strategy, 0, frozen)
 
-    def measure(sealed: Sealed, attested: Mapping[int, Figures]) -> dict[int, Figures]:
-        done: dict[tuple[Samples, Sequence[int]], Figures] = {}
+    def measure(sealed: Sealed, validators: Iterable[int]) -> dict[int, Figures]:
+        done: dict[Samples, Figures] = {}
         measured = {}
-        for validator, figures in attested.items():
-            arrival = _arrival(sealed, figures)
-            key = task.validation(validator), arrival
-            if key not in done:
+        for validator in validators:
+            if (samples := task.validation(validator)) not in done:
                 learner = TorchLearner(config, task, genesis, strategy, validator, frozen, lender)
-                done[key] = learner.measure(replace(sealed, arrival=arrival))
-            measured[validator] = done[key]
+                done[samples] = learner.measure(sealed)
+            measured[validator] = done[samples]
         return measured
 
     return measure
-
-
-def _arrival(sealed: Sealed, attested: Figures) -> tuple[int, ...]:
-    """The order that best excuses the validator: whatever it called a copy came last.
-
-    Nothing records the true order, and of two alike updates the later one is the copy.
-    """
-    copied = dict(zip(sealed.updates, attested.get("copy", ()), strict=False))
-    return tuple(sorted(sealed.updates, key=lambda device: copied.get(device, 0) != 0))

@@ -3,14 +3,17 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from fedquorum.audit.verify import verify
 from fedquorum.cli.main import main
+from fedquorum.config.loading import build_config
 from fedquorum.errors import InputError
 from fedquorum.sim import rounds
+from fedquorum.sim.remeasure import measure_with
 from tests.support import runs
 
 OWN_PARTS = Path(__file__).parents[2] / "examples" / "own_rule" / "parts.py"
@@ -153,6 +156,13 @@ def test_own_validation_sets_and_arrival_order_accuse_nobody(tmp_path, capsys):
     assert any(each["medians"]["copy"] for each in json.loads(capsys.readouterr().out))
     status, findings = remeasured(path, capsys, "data = {own_validation = true, validation = 60}")
     assert (status, findings["far_off"]) == (0, [])
+    assert any("`copy`" in entry for entry in findings["unchecked"])
+
+
+def test_private_validation_data_cannot_be_remeasured():
+    config = build_config({}, {"data.name": "csv", "data.path": "mine.csv"})
+    with pytest.raises(InputError, match="data that only it holds"):
+        measure_with(config, SimpleNamespace(hosts=True), None, None)
 
 
 def test_remeasuring_refuses_another_model(run, tmp_path, capsys):
