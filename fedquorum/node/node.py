@@ -214,6 +214,6 @@ class Node:
             self._heartbeat.announce_end()
         members = range(len(context.charter.genesis.members)) if self._validates else ()
         lagging = set(members) - context.presence.finished
-        self.done = self._finished and (
-            overdue or len(context.presence.silent(lagging)) == len(lagging)
-        )
+        # Across hosts, a silent member may only be cut off, and nobody would serve it later.
+        gone = () if context.charter.genesis.hosts else context.presence.silent(lagging)
+        self.done = self._finished and (overdue or len(gone) == len(lagging))
