@@ -51,6 +51,7 @@ class _Client:
         self._adapter = StreamReaderAdapter(reader)
         self._writer = writer
         self._connection = writer.transport
+        self._task = asyncio.current_task()
         self.topics: set[str] = set()
 
     async def read(self, largest: int) -> tuple[MQTTFixedHeader, bytes]:
@@ -75,6 +76,11 @@ class _Client:
         """A polite close would wait for the client to read, and to answer TLS's goodbye."""
         self._connection.abort()
 
+    def evict(self) -> None:
+        """End its task, which drops it. Dropped in a handshake, asyncio would print an error."""
+        assert self._task
+        self._task.cancel()
+
 
 class MemberBroker:
     def __init__(self, charter: Charter, index: int) -> None:
@@ -96,7 +102,7 @@ class MemberBroker:
         self._seat(client, None, len(self._charter.genesis.members) + WAITING_STRANGERS)
         try:
             # Whatever a client sends or fails to send ends its own connection, and no more.
-            with suppress(Exception):
+            with suppress(Exception, asyncio.CancelledError):
                 writer.get_extra_info("socket").setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
                 )
@@ -118,7 +124,7 @@ class MemberBroker:
         seated = self.clients[member]
         seated.append(client)
         if len(seated) > seats:
-            seated.pop(0).drop()
+            seated.pop(0).evict()
 
     def _unseat(self, client: _Client, member: str | None) -> None:
         with suppress(ValueError):
