@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.learning import attacks
@@ -99,7 +101,9 @@ class TorchLearner:
         figures = {}
         for name in self._strategy.figures:
             self._bench.seed(inspection.seed(name))
-            figures[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
+            # A wild update may overflow; `to_fixed` gives that a defined value.
+            with np.errstate(all="ignore"):
+                figures[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
         return figures
 
     def evaluate(self, model: Weights) -> Metrics:

@@ -92,24 +92,60 @@ def test_the_other_rankings_are_linear_where_only_the_loss_differs(preset):
     assert selected(outcomes) == [0, 1, 3]
 
 
-def test_quorum_weights_half_by_credit_and_half_by_capped_samples():
-    run = table("quorum", [100, 100, 100, 10**6], rules={"seats": 1})
-    outcomes = run.play(trajectory=[0.01, 0.02, 0.03, 0.04], norm=[1, 2, 3, 16])
-    assert fractions(run.state.memory["credit"]) == [0.08, 0.16, 0.24, 0.32]
-    assert column(outcomes, "weight") == [0.15, 0.2, 0.25, 0.4]
+def test_quorum_weights_by_capped_samples_and_clips():
+    run = table("quorum", [100, 100, 100, 10**6])
+    outcomes = run.play(trajectory=[0.01, 0.02, 0.05, 0.04], norm=[1, 2, 3, 16])
+    # Gains are 8 times the values, and the round's clarity is their upper median less 0.1.
+    assert fractions(run.state.memory["credit"]) == [0.0176, 0.0352, 0.088, 0.0704]
+    assert column(outcomes, "weight") == pytest.approx([1 / 6, 1 / 6, 1 / 6, 1 / 2])
     assert column(outcomes, "scale") == [1, 1, 1, 0.25]
-    assert column(outcomes, "shapley") == [0.01, 0.02, 0.03, 0.04]
+    assert column(outcomes, "shapley") == [0.01, 0.02, 0.05, 0.04]
 
 
-def test_quorum_refuses_copies_harm_and_free_riders_and_gives_them_the_least_share():
-    run = table("quorum", [100] * 7)
-    run.play(trajectory=[0.02] * 6 + [0])
-    outcomes = run.play(trajectory=[0.02] * 5 + [-0.02, 0], copy=[0, 0, 0, 0, 1, 0, 0])
-    assert selected(outcomes) == [0, 1, 2, 3]
-    for outcome, word in zip(outcomes[4:], ["copy", "below zero", "credit"], strict=True):
+def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
+    run = table("quorum", [100] * 10)
+    outcomes = run.play(
+        trajectory=[0.02] * 8 + [-0.04, -0.005],
+        copy=[0] * 6 + [1, 0, 0, 0],
+        disruption=[1] * 5 + [4, 0, 4.1, 1, 1],
+    )
+    assert selected(outcomes) == [0, 1, 2, 3, 4, 5]
+    words = ["copy", "wrong answers", "value is far below zero", "credit is below zero"]
+    for outcome, word in zip(outcomes[6:], words, strict=True):
         assert word in outcome.reason
-    assert fractions(run.state.memory["credit"]) == [0.56] * 4 + [0.28, 0.28, 0]
-    assert run.state.compute_shares[4:] == (ONE // 28,) * 3
+    assert run.state.compute_shares[6:] == (ONE // 40,) * 4
+
+
+def seatings(offences):
+    run = table("quorum")
+    return [3 in selected(run.play(disruption=[1, 1, 1, 9 if bad else 1])) for bad in offences]
+
+
+def test_quorum_forgives_one_offence_but_not_every_second_round():
+    assert seatings([1, 0, 0]) == [False, True, True]
+    assert seatings([1, 0, 1, 0, 1, 0]) == [False, True, False, False, False, False]
+    assert seatings([1] * 30 + [0] * 8)[30:] == [False] * 7 + [True]
+
+
+def test_quorum_shuts_nobody_out_once_values_are_chance():
+    run = table("quorum")
+    run.play(trajectory=[0.1] * 4)
+    for _ in range(100):
+        assert selected(run.play(trajectory=[0.01, 0.005, 0, -0.05])) == [0, 1, 2, 3]
+
+
+def test_quorum_keeps_a_debt_that_chance_would_pay_off():
+    run = table("quorum")
+    run.play(trajectory=[0.1, 0.1, 0.1, -0.08])
+    for _ in range(100):
+        assert selected(run.play(trajectory=[0, 0, 0, 0.02])) == [0, 1, 2]
+
+
+def test_quorum_seats_a_late_starter_at_once():
+    run = table("quorum")
+    for _ in range(10):
+        assert 3 not in selected(run.play(trajectory=[0.1, 0.1, 0.1, 0], copy=[0, 0, 0, 1]))
+    assert 3 in selected(run.play(trajectory=[0.01, 0.01, 0.01, -0.01]))
 
 
 def test_quorum_seats_a_device_that_was_skipped_twice():

@@ -114,16 +114,16 @@ def test_scores_follow_from_the_recorded_criteria():
     assert [outcome.score for outcome in sealed] == apportion(merits)
 
 
-def test_huge_criteria_count_as_twice_the_median():
+def test_huge_criteria_count_as_three_medians():
     def scores(samples, loss):
         return column(table("quorum", [90, 100, 110, samples]).play(loss=[1, 2, 3, loss]), "score")
 
-    assert scores(10**12, 1e6) == scores(200, 4) != scores(199, 4)
+    assert scores(10**12, 1e6) == scores(300, 6) != scores(299, 6)
 
 
 def test_negative_losses_keep_their_order():
     outcomes = table("quorum").play(loss=[-1.5, -1.0, -0.5, 9.0])
-    assert fractions(outcome.criteria[0] for outcome in outcomes) == [1.5, 1.0, 0.5, 0]
+    assert fractions(outcome.criteria[0] for outcome in outcomes) == [2.5, 2.0, 1.5, 0]
 
 
 def test_with_model_keeps_the_model_before_the_last_change():

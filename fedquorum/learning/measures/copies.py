@@ -1,79 +1,146 @@
-"""Tell a disguised copy from an honest update that happens to point the same way.
+"""Find updates that add nothing learnt: to another update, to the last global one, or at all.
 
-A cosine cannot: between honest devices with alike data it can pass 0.99. What is left of an update
-once its likeness to the original is taken away can. An honest remainder was learnt from data, and
-moves the model's outputs far more than random noise of its length does. A disguise is such noise.
+A cosine cannot tell: between honest devices with alike data it can pass 0.99. What is left of an
+update once its likeness to the original is taken away can. An honest remainder was learnt from
+data: it is uneven over the weights, and moves the model's outputs far more than random noise of
+its length does. A disguise is such noise. In doubt, an update is no copy.
 """
+
+from dataclasses import replace
+from functools import cached_property
+from math import prod
 
 import numpy as np
 import torch
 
 from fedquorum.learning.measures.inspection import Inspection, Vector
-from fedquorum.protocol.weights import Weights
+from fedquorum.scoring.shapley import Floats
 
 LEAST_COSINE = 0.5
-PROBE_SAMPLES = 96
+# In a small model, learning and noise have too few directions to differ in.
+LEAST_PARAMETERS = 1000
+# The kurtosis of Gaussian noise is 3.
+EVEN = 4.0
+# How many times more than noise a disguise moves the outputs at most, and learning at least.
 NOISE_LIKE = 2.0
-"""A remainder is a disguise if it moves the outputs less than this many times what noise does."""
 LEARNT = 4.0
-"""The test has no power unless the copied part moves them this many times more than noise."""
-ROUNDING_MARGIN = 1000
+PROBE_SAMPLES = 96
+# Rounding is noise too. It is the whole remainder of an exact copy, and would hide that of an
+# honest update that is not far longer than it.
+ROUNDING_STEPS = 8
+ROUNDING_MARGIN = 100
 
 
 def copies(inspection: Inspection) -> list[bool]:
-    """Whether each update copies an earlier arrival, or the last global update."""
-    sealed = inspection.sealed
-    start = sealed.model.parameters
+    """Whether each update is noise, or a multiple of an original plus noise.
+
+    The originals are the last global update, each earlier arrival that is no copy, and their sum.
+    """
+    sealed, probe = inspection.sealed, _Probe(inspection)
+    start, products = sealed.model.parameters, inspection.products
     last = start - (sealed.previous_model or sealed.model).parameters
-    products = inspection.products_with(last)
-    norms = np.sqrt(products.diagonal())
-    probe = _Probe(inspection)
+    along_last, last_square = inspection.along(last), float(last @ last)
     places = {device: place for place, device in enumerate(sealed.updates)}
-    originals, copied = [len(places)], [False] * len(places)
+    copied, earlier, total = [False] * len(places), [], np.zeros(len(start))
+    total_square = 0.0
     for place in (places[device] for device in sealed.arrival):
-        update = inspection.updates[place]
-        along = products[place, originals] / np.maximum(norms[originals], 1e-30)
-        nearest = originals[int(along.argmax())]
-        if along.max() > LEAST_COSINE * norms[place] > 0:
-            is_peer = nearest < len(places)
-            original = inspection.updates[nearest].parameters - start if is_peer else last
-            likeness = float(products[place, nearest] / products[nearest, nearest]) * original
-            is_twin = is_peer and np.array_equal(update.parameters - start, original)
-            copied[place] = is_twin or probe.is_disguise(update, likeness)
+        change = inspection.updates[place].parameters - start
+        along = products[place, earlier]
+        nearest = _nearest(
+            np.append(along, [along_last[place], along.sum()]),
+            np.append(products.diagonal()[earlier], [last_square, total_square]),
+            inspection.norms[place],
+        )
+        if nearest is None:
+            copied[place] = probe.is_noise(change)
+        elif nearest < len(earlier):
+            original = inspection.updates[earlier[nearest]].parameters - start
+            copied[place] = np.array_equal(change, original) or probe.is_disguise(change, original)
+        else:
+            copied[place] = probe.is_disguise(change, (last, total)[nearest - len(earlier)])
         if not copied[place]:
-            originals.append(place)
+            earlier.append(place)
+            total += change
+            total_square += 2 * along.sum() + products[place, place]
     return copied
+
+
+def _nearest(along: Floats, squares: Floats, length: float) -> int | None:
+    """The original with the longest projection, if the update lies near enough to its line."""
+    projections = np.abs(along) / np.sqrt(np.maximum(squares, 1e-60))
+    return int(projections.argmax()) if projections.max() > LEAST_COSINE * length else None
 
 
 class _Probe:
     def __init__(self, inspection: Inspection) -> None:
-        self._inspection = inspection
-        start, validation = inspection.sealed.model.parameters, inspection.validation
-        spread = torch.arange(0, len(validation), max(1, len(validation) // PROBE_SAMPLES))
-        self._inputs = list(inspection.bench.inputs(validation.subset(spread)))
-        noise = np.random.default_rng(inspection.seed("probe")).random(len(start), np.float32) - 0.5
-        self._noise = noise / np.linalg.norm(noise)
-        precision = max(torch.finfo(tensor.dtype).eps for tensor in inspection.bench.parameters)
-        self._least_length = ROUNDING_MARGIN * precision * float(np.linalg.norm(start))
+        self._inspection, self._start = inspection, inspection.sealed.model.parameters
+        tensors = inspection.genesis.layout.tensors
+        sizes = [prod(tensor.shape) for tensor in tensors if tensor.group == "parameters"]
+        begin = sum(sizes[: sizes.index(max(sizes))])
+        self._largest_tensor = slice(begin, begin + max(sizes))
+        self._has_room = len(self._start) >= LEAST_PARAMETERS
+        self._precision = max(torch.finfo(each.dtype).eps for each in inspection.bench.parameters)
+        self._start_length = _length(self._start)
 
-    def is_disguise(self, update: Weights, likeness: Vector) -> bool:
-        change = update.parameters - self._inspection.sealed.model.parameters
-        length = float(np.linalg.norm(likeness))
-        # Rounding is noise too, and it would hide the remainder of a tiny honest update.
-        if length < self._least_length:
+    def is_noise(self, change: Vector) -> bool:
+        if not change.any():
+            return True
+        if not (self._has_room and self._is_even(change)):
             return False
-        remainder = max(float(np.linalg.norm(change - likeness)), length / ROUNDING_MARGIN)
-        bare = self._outputs(update, likeness)
+        nothing = np.zeros_like(change)
+        return self._gain(nothing, change) < NOISE_LIKE and self._shows_learning
 
-        def effect(other: Vector) -> float:
-            moved = self._outputs(update, other) - bare
-            return float((moved - moved.mean(dim=0)).norm())
-
-        noise = effect(likeness + remainder * self._noise)
-        return (
-            effect(change) < NOISE_LIKE * noise
-            and effect(np.zeros_like(change)) / length > LEARNT * noise / remainder
+    def is_disguise(self, change: Vector, original: Vector) -> bool:
+        wide = original.astype(np.float64)
+        likeness = (wide * (change @ wide / (wide @ wide))).astype(change.dtype)
+        remainder = change - likeness
+        rounding = ROUNDING_STEPS * self._precision * (self._start_length + _length(change))
+        if not self._has_room or _length(likeness) < ROUNDING_MARGIN * rounding:
+            return False
+        is_blank = _length(remainder) < rounding or (
+            self._is_even(remainder) and self._gain(likeness, remainder) < NOISE_LIKE
         )
+        return is_blank and self._shows_learning
 
-    def _outputs(self, update: Weights, change: Vector) -> torch.Tensor:
-        return self._inspection.bench.outputs(self._inspection.moved(update, change), self._inputs)
+    def _is_even(self, change: Vector) -> bool:
+        """The cheap test, which spares most honest updates the other."""
+        squares = np.square(change[self._largest_tensor], dtype=np.float64)
+        return bool(len(squares) * (squares @ squares) < EVEN * squares.sum() ** 2)
+
+    @cached_property
+    def _shows_learning(self) -> bool:
+        """Whether learning differs from noise at all, on this model and these data."""
+        changes = (update.parameters - self._start for update in self._inspection.updates)
+        return any(self._gain(np.zeros_like(each), each) > LEARNT for each in changes if each.any())
+
+    def _gain(self, around: Vector, change: Vector) -> float:
+        """How many times more the change moves the outputs than noise of its length."""
+        bare = self._outputs(around)
+        effect, noise = (
+            float((moved - moved.mean(dim=0)).norm())
+            for moved in (
+                self._outputs(around + step) - bare
+                for step in (change, _length(change) * self._noise)
+            )
+        )
+        return effect / noise if noise else np.inf
+
+    @cached_property
+    def _noise(self) -> Vector:
+        random = np.random.default_rng(self._inspection.seed("probe"))
+        noise: Vector = random.random(len(self._start), np.float32) - 0.5
+        return noise / _length(noise)
+
+    @cached_property
+    def _inputs(self) -> list[torch.Tensor]:
+        validation = self._inspection.validation
+        spread = torch.arange(0, len(validation), max(1, len(validation) // PROBE_SAMPLES))
+        return list(self._inspection.bench.inputs(validation.subset(spread)))
+
+    def _outputs(self, change: Vector) -> torch.Tensor:
+        moved = replace(self._inspection.sealed.model, parameters=self._start + change)
+        return self._inspection.bench.outputs(moved, self._inputs)
+
+
+def _length(vector: Vector) -> float:
+    return float(np.linalg.norm(vector))

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import prod
+from statistics import median_low
 from typing import get_args
 
 import numpy as np
 
 from fedquorum.learning.measures.coalitions import AverageGame, average
 from fedquorum.learning.measures.copies import copies
+from fedquorum.learning.measures.disruption import disruption
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
 from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.protocol.parts.clipping import LONGEST_IN_MEDIANS
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats, leave_one_out
 from fedquorum.scoring.trajectory import Form, trajectory_values
@@ -19,7 +22,7 @@ Measure = Callable[[Inspection], Iterable[float]]
 """Gives one number for each sealed update, in member order."""
 
 TINY = 1e-30
-CLIP = 2.0
+MOST_REFERENCE_STEPS = 24
 PERMUTATIONS = 10
 
 
@@ -28,14 +31,25 @@ def _loss(inspection: Inspection) -> list[float]:
     return [float(loss(outputs, targets)) for outputs in inspection.outputs]
 
 
-def _trajectory(inspection: Inspection, form: Form) -> Floats:
-    products = inspection.products_with(inspection.reference)
+def _trajectory(inspection: Inspection) -> Floats:
+    """The sum form, with long updates clipped. A short reference gives the direction cheaply."""
+    reference = inspection.reference(min(inspection.typical_steps, MOST_REFERENCE_STEPS))
+    products = inspection.products_with(reference)
+    lengths = np.maximum(np.sqrt(products.diagonal()), TINY)
+    typical = median_low([norm for norm in inspection.norms if norm] or [0])
+    wanted = np.append(np.minimum(lengths[:-1], LONGEST_IN_MEDIANS * typical), typical)
+    return _values(inspection, products * np.outer(wanted / lengths, wanted / lengths), "sum")
+
+
+def _trajectory_mean(inspection: Inspection) -> Floats:
+    reference = inspection.reference(inspection.typical_steps)
+    return _values(inspection, inspection.products_with(reference), "mean")
+
+
+def _values(inspection: Inspection, products: Floats, form: Form) -> Floats:
+    # Training on the validation data can diverge like any other, and then says nothing.
     if not np.isfinite(products).all():
         return np.zeros(len(inspection.updates))
-    if form == "sum":
-        longest = CLIP * np.quantile(inspection.norms, 0.5, method="lower")
-        scales = np.append(np.minimum(1, longest / np.maximum(inspection.norms, TINY)), 1)
-        products = products * np.outer(scales, scales)
     return trajectory_values(products, form, inspection.seed("trajectory")).values
 
 
@@ -93,8 +107,9 @@ MEASURES: dict[str, Measure] = {
     "loss": _loss,
     "norm": lambda inspection: inspection.norms,
     "copy": copies,
-    "trajectory": partial(_trajectory, form="sum"),
-    "trajectory_mean": partial(_trajectory, form="mean"),
+    "disruption": disruption,
+    "trajectory": _trajectory,
+    "trajectory_mean": _trajectory_mean,
     **{
         f"{game}_{method}": partial(_shapley, game=game, method=method)
         for game in get_args(Game)

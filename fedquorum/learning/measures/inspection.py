@@ -1,6 +1,6 @@
 """A round's sealed updates before one validator, with the work that several figures share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -68,11 +68,19 @@ class Inspection:
         return np.block([[self.products, along], [along.T, float(direction @ direction)]])
 
     @cached_property
-    def reference(self) -> Vector:
-        """The change that a typical device would make if it held the validation data."""
+    def steps(self) -> list[int]:
+        """How many steps each update took, by its device's declared samples."""
         members, training = self.genesis.members, self.genesis.training
-        typical = lower_median(members[device].samples for device in self.sealed.updates)
-        steps = Schedule.of(max(1, typical), training).steps
+        sizes = (max(1, members[device].samples) for device in self.sealed.updates)
+        return [Schedule.of(size, training).steps for size in sizes]
+
+    @cached_property
+    def typical_steps(self) -> int:
+        return lower_median(self.steps)
+
+    def reference(self, steps: int) -> Vector:
+        """The change that a device would make in so many steps if it held the validation data."""
+        training = self.genesis.training
         schedule = Schedule(len(self.validation), training.batch_size, steps)
         lesson = Lesson(
             self.bench, self.task, training, self.validation, schedule, self.seed("reference")
@@ -88,7 +96,3 @@ class Inspection:
             claims / claims.sum() if claims.any() else np.ones(len(claims)) / len(claims)
         )
         return shares
-
-    def moved(self, update: Weights, change: Vector) -> Weights:
-        """The global parameters plus a change, with an update's buffers."""
-        return replace(update, parameters=self.sealed.model.parameters + change)

@@ -5,6 +5,7 @@ no update at all, and so gives the numbers that everybody starts with.
 """
 
 from collections.abc import Callable
+from statistics import median_high
 
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, min_max, resolved, saturate
 from fedquorum.scoring.fixed import ONE, apportion, to_fixed
@@ -12,6 +13,8 @@ from fedquorum.scoring.fixed import ONE, apportion, to_fixed
 Reputation = Callable[[Tally], list[int]]
 
 LEAST_COSINE_REPUTATION = ONE // 1000
+CHANCE_GAIN = ONE // 10
+FORGIVEN_DEBT = ONE // 500
 
 
 def gains(tally: Tally) -> ByDevice:
@@ -23,11 +26,27 @@ def gains(tally: Tally) -> ByDevice:
     }
 
 
+def clarity(gained: ByDevice) -> int:
+    """How much a round's gains say: nothing once most updates have little left to gain."""
+    return max(0, median_high(gained.values() or [0]) - CHANCE_GAIN)
+
+
 def credit(tally: Tally) -> list[int]:
-    """The sum of the positive gains."""
-    credits = tally.recall("credit")
-    for device, gain in gains(tally).items():
-        credits[device] = saturate(credits[device] + max(gain, 0))
+    """The sum of the gains, each times its round's clarity.
+
+    Near convergence, honest gains scatter around zero or below it. Without the clarity they would
+    use up an honest device's credit, and pay off an attacker's debt.
+    """
+    credits, gained = tally.recall("credit"), gains(tally)
+    evidence = clarity(gained)
+    for device, gain in gained.items():
+        held, earned = credits[device], gain * evidence // ONE
+        if held < 0:
+            held = min(0, held + FORGIVEN_DEBT)
+        elif held > 0 > earned:
+            # The validation data pull against whoever dominates the model, honest or not.
+            earned //= 4
+        credits[device] = saturate(held + earned)
     return credits
 
 

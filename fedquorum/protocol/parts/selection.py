@@ -1,22 +1,30 @@
 """Whose updates are used. A rule returns the devices that it leaves out, each with its reason."""
 
 from collections.abc import Callable, Sequence
+from statistics import median_high
 
-from fedquorum.protocol.parts.reputation import gains
-from fedquorum.protocol.parts.tally import Part, Refusal, Tally, portion, resolved
+from fedquorum.protocol.parts.reputation import clarity, gains
+from fedquorum.protocol.parts.tally import ByDevice, Part, Refusal, Tally, portion, resolved
 from fedquorum.scoring.fixed import ONE, lower_median, to_fixed
 
 Refusals = dict[int, Refusal]
 Selection = Callable[[Tally], Refusals]
 
-# How far a gain may fall below zero, or below the median gain where that is negative.
-TOLERATED_HARM = 15 * ONE // 100
+TOLERATED_HARM = 7 * ONE // 10
+TOLERATED_DEBT = ONE // 200
+# In medians of the round.
+TOLERATED_DISRUPTION = 4.0
+# One offence costs its round alone. A second one soon after starts a probation, which ends at
+# most eight rounds after the last.
+OFFENCES_RETAINED = 8 * ONE // 10
 # The age of a device that was left out twice running.
 OVERDUE_AGE = 3
 
-COPIED = Refusal("Its update is a near copy of an earlier one.", distrusted=True)
-HARMFUL = Refusal("Its update's value is too far below zero and the median.", distrusted=True)
-UNPROVEN = Refusal("Its credit is under a tenth of the median.", distrusted=True)
+COPIED = Refusal("Its update is empty, noise, or a copy of an earlier one.", distrusted=True)
+HARMFUL = Refusal("Its update's value is far below zero.", distrusted=True)
+DISRUPTIVE = Refusal("Its update pulls hard towards wrong answers.", distrusted=True)
+ON_PROBATION = Refusal("It is on probation after several harmful updates.", distrusted=True)
+IN_DEBT = Refusal("Its credit is below zero.", distrusted=True)
 
 
 def top(tally: Tally) -> Refusals:
@@ -24,23 +32,35 @@ def top(tally: Tally) -> Refusals:
 
 
 def gate(tally: Tally) -> Refusals:
-    """Refuse copies, harmful updates and devices without credit; seat the rest by score."""
-    original = gains(tally)
+    """Refuse copies, harmful updates and devices with a bad record; seat the rest by score."""
+    original, offences = gains(tally), tally.recall("offences")
     refusals = {device: COPIED for device in tally.sealed if device not in original}
-    if not original:
-        return refusals
-    least_gain = min(lower_median(original.values()), 0) - TOLERATED_HARM
-    least_credit = max(lower_median(tally.reputations[device] for device in original), 0) // 10
-    for device, gain in original.items():
-        if gain <= least_gain:
-            refusals[device] = HARMFUL
-        elif max(tally.reputations[device], 0) < least_credit:
-            refusals[device] = UNPROVEN
+    refusals |= _offences(tally, original)
+    for device in original:
+        offences[device] = offences[device] * OFFENCES_RETAINED // ONE
+        if device in refusals:
+            offences[device] += ONE
+        elif offences[device] >= ONE:
+            refusals[device] = ON_PROBATION
+        elif tally.reputations[device] < -TOLERATED_DEBT:
+            refusals[device] = IN_DEBT
     queue = sorted(
         (device for device in original if device not in refusals),
         key=lambda device: (tally.ages[device] < OVERDUE_AGE, -tally.scores[device]),
     )
     return refusals | _fill_seats(tally, queue)
+
+
+def _offences(tally: Tally, original: ByDevice) -> Refusals:
+    if not original:
+        return {}
+    disruptions = {device: tally.figures["disruption"][device] for device in original}
+    middles = lower_median(disruptions.values()) + median_high(disruptions.values())
+    most = portion(TOLERATED_DISRUPTION / 2, max(middles, 0))
+    offences = {device: DISRUPTIVE for device in original if disruptions[device] > most}
+    if clarity(original):
+        offences |= {device: HARMFUL for device, gain in original.items() if gain < -TOLERATED_HARM}
+    return offences
 
 
 def multi_krum(tally: Tally) -> Refusals:
@@ -59,6 +79,6 @@ def _fill_seats(tally: Tally, queue: Sequence[int]) -> Refusals:
 SELECTIONS: dict[str, Part[Selection]] = {
     "all": Part(lambda tally: {}),
     "top": Part(top),
-    "gate": Part(gate, figures=("copy",), needs=("valuation", "reputation")),
+    "gate": Part(gate, figures=("copy", "disruption"), needs=("valuation", "reputation")),
     "multi-krum": Part(multi_krum, figures=("krum",)),
 }

@@ -25,10 +25,6 @@ def by_reputation(tally: Tally) -> ByDevice:
     return divide({device: max(tally.reputations[device], 0) for device in tally.selected})
 
 
-def by_reputation_and_samples(tally: Tally) -> ByDevice:
-    return _mix(by_reputation(tally), by_capped_samples(tally), ONE // 2)
-
-
 def by_importance(tally: Tally) -> ByDevice:
     """Reputation over the probability of being invited, where the invitation keeps one."""
     probabilities = tally.memory.get("probability") or [ONE] * len(tally.members)
@@ -47,15 +43,9 @@ def by_grade(tally: Tally) -> ByDevice:
 
 
 def fused(tally: Tally) -> ByDevice:
-    return _mix(by_value(tally), by_grade(tally), to_fixed(tally.rules.value_weight))
-
-
-def _mix(first: ByDevice, second: ByDevice, part_of_first: int) -> ByDevice:
-    first, second = divide(first), divide(second)
-    return {
-        device: part_of_first * first[device] + (ONE - part_of_first) * second[device]
-        for device in first
-    }
+    values, grades = divide(by_value(tally)), by_grade(tally)
+    part = to_fixed(tally.rules.value_weight)
+    return {device: part * values[device] + (ONE - part) * grades[device] for device in values}
 
 
 WEIGHTINGS: dict[str, Part[Weighting]] = {
@@ -64,7 +54,6 @@ WEIGHTINGS: dict[str, Part[Weighting]] = {
     "capped-samples": Part(by_capped_samples),
     "score": Part(by_score),
     "reputation": Part(by_reputation, needs=("reputation",)),
-    "reputation-and-samples": Part(by_reputation_and_samples, needs=("reputation",)),
     "importance": Part(by_importance, needs=("reputation",)),
     "value": Part(by_value, needs=("valuation",)),
     "grade": Part(by_grade, needs=("grades",)),
