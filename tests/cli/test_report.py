@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
+from fedquorum.audit.explain import explain
 from fedquorum.audit.history import history
 from fedquorum.audit.report.charts import charts
 from fedquorum.audit.report.rounds import Rounds, local_steps
@@ -62,6 +63,16 @@ def test_json_holds_the_chains_scores_and_times_that_add_up(run, report):
     losses = [device["last_loss"] for device in figures["devices"]]
     assert figures["fairness"]["worst_tenth_loss"] == max(losses)
     assert figures["fairness"]["mean_loss"] == pytest.approx(sum(losses) / len(losses))
+
+
+def test_validators_with_their_own_data_have_a_spread(run, report):
+    first = json.loads(report("--format", "json"))["rounds"][0]
+    with open_source(run.path) as source:
+        explained = explain(source, None, 1)
+    losses = [[figures["loss"] for figures in each.attested.values()] for each in explained]
+    widest = max(max(each) - min(each) for each in losses)
+    assert 0 < first["spread_loss"] == pytest.approx(widest / max(map(max, losses)), abs=1e-9)
+    assert first["spread_norm"] == 0
 
 
 def test_the_modelled_time_uses_the_shares_that_held_during_the_round(run, report):

@@ -40,7 +40,8 @@ def live_run(tmp_path_factory):
 
 @cache
 def _run_once(path):
-    settings = [f"names={json.dumps(NAMES)}", "training.steps=5", "model.hidden=8"]
+    settings = ["training.steps=5", "model.hidden=8", "data.own_validation=true"]
+    settings.append(f"names={json.dumps(NAMES)}")
     words = ["--nodes", "5", "--out", path, *(f"--set={each}" for each in settings)]
     subprocess.run([sys.executable, "-c", _TWO_STRETCHES, *words], check=True)
     return RunFolder(path)

@@ -53,10 +53,10 @@ def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, 
         for key in ("training", "consensus"):
             seconds = summed[f"{key}_seconds"]
             if key == "consensus" and rounds.logs.simulated:
-                yield "Consensus", "not run", "the rounds were simulated"
+                yield "Time in consensus", "none", "the rounds were simulated"
             else:
                 note = f"{_duration(seconds / timed)} a round"
-                yield TIME_PARTS[key].label, f"{seconds / wall:.1%}", f"of the wall time, {note}"
+                yield f"Time in {key}", f"{seconds / wall:.1%}", note
     if "bytes" in summed:
         yield "Data sent", _size(summed["bytes"]), f"in {summed['messages']:,} messages"
     if rounds.settled:
