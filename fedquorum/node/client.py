@@ -53,7 +53,7 @@ class Client(aiomqtt.Client):
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         # At once, and not through aiomqtt's iterator, which costs a task for each message.
-        self._client.on_message = lambda _, __, message: deliver(message.payload)
+        self._client.on_message = lambda _, __, message: deliver(bytes(message.payload))
         receive = self._client._sock_recv
 
         def bounded(bufsize: int) -> bytes:

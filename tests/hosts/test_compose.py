@@ -176,7 +176,8 @@ def test_the_services_survive_a_partition(services, containers, start, tmp_path)
         return [height_of(tmp_path / f"validator-{index}" / "run") for index in range(4)]
 
     running = containers.start(nodes)
-    wait_for(lambda: min(heights()) >= 2, containers.logs)
+    wait_for(lambda: min(heights()) >= 2 or any(node.poll() for node in running), containers.logs)
+    assert min(heights()) >= 2, containers.logs()
     cut_off = ["validator-2", "validator-3", "device-2"]
     containers.plug(cut_off, "apart")
     stalled = "; no block can commit until more validators are back"

@@ -143,6 +143,26 @@ def test_tables_are_described_as_if_pooled(tmp_path):
     assert (*size.scaling.mean, *size.scaling.deviation) == pytest.approx((20, 101**0.5), rel=0.02)
 
 
+def test_a_party_with_one_class_encodes_like_the_others(tmp_path):
+    parties = Parties(tmp_path, ("a", "b"), 1, CSV)
+    write_table(tmp_path / "a" / "own.csv", 10, ("ill", "well"))
+    write_table(tmp_path / "b" / "own.csv", 11, ("well",))
+    assert [parties.keygen(name, *OWN) for name in "ab"] == [0, 2]
+    assert parties.keygen("b", *OWN, "--like", tmp_path / "cards") == parties.join() == 0
+    assert read_genesis(tmp_path / "genesis").description.targets.classes == ("ill", "well")
+
+
+def test_a_regressions_arrays_and_targets_are_scaled_as_if_pooled(tmp_path):
+    parties = Parties(tmp_path, ("a", "b"), 1, '[data]\nname = "npz"')
+    for name, mean in {"a": 0, "b": 8}.items():
+        values = np.random.default_rng(mean).normal(mean, 3, (2000, 2))
+        np.savez(tmp_path / name / "own.npz", x=values, y=10 * values[:, 0])
+    parties.found("--set", "data.path=own.npz")
+    description = read_genesis(tmp_path / "genesis").description
+    assert description.inputs.scaling.deviation == pytest.approx((5, 5), rel=0.05)
+    assert description.targets.scaling.mean == pytest.approx((40,), rel=0.05)
+
+
 def test_tables_that_do_not_fit_are_named(tmp_path, capsys):
     parties = Parties(tmp_path, ("a", "b"), 1, CSV)
     write_table(tmp_path / "a" / "own.csv", 10, (0, 1), "red")

@@ -29,6 +29,11 @@ class CardSummary(Struct, frozen=True, forbid_unknown_fields=True):
     shares: tuple[Annotated[float, Meta(ge=0, le=1)], ...]
     means: tuple[tuple[Mean, ...], ...]
 
+    @classmethod
+    def of(cls, summary: Summary, description: Description) -> "CardSummary":
+        means = tuple(map(tuple, summary.means.tolist()))
+        return cls(digest_of(description), tuple(summary.shares.tolist()), means)
+
     def as_arrays(self) -> Summary:
         return Summary(np.array(self.shares), np.array(self.means))
 

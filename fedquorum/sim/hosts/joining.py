@@ -31,7 +31,10 @@ def join(config: Config, cards: Sequence[Card], path: Path) -> Charter:
         _check_summaries(members, description)
     declarations = [
         Declaration(
-            card.name, card.address, card.samples, card.summary and card.summary.as_arrays()
+            card.name,
+            card.address,
+            card.samples,
+            card.summary.as_arrays() if card.summary else None,
         )
         for card in members
     ]

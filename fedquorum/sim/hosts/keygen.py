@@ -13,7 +13,6 @@ from fedquorum.learning.task import load_task
 from fedquorum.sim.founding import declare, strategy_of
 from fedquorum.sim.hosts.agreement import check_for_hosts, setting_of
 from fedquorum.sim.hosts.cards import Card, CardSummary, write_card
-from fedquorum.sim.hosts.documents import digest_of
 from fedquorum.sim.hosts.key_folder import KeyFolder
 from fedquorum.sim.hosts.pooling import pooled
 
@@ -38,12 +37,7 @@ def make_card(
         samples=declared.samples,
         # An earlier card's stays, so that the pooled description does not move.
         description=next((card.description for card in like if card.name == name), encoding),
-        summary=summary
-        and CardSummary(
-            digest_of(encoding),
-            tuple(summary.shares.tolist()),
-            tuple(map(tuple, summary.means.tolist())),
-        ),
+        summary=CardSummary.of(summary, encoding) if summary else None,
     )
     write_card(path, card, folder.key)
     return card

@@ -48,4 +48,4 @@ def wiring_of(
                 partial(report_link, notice, signer.charter.name(broker), address),
             )
         )
-    return Wiring(endpoints, listener, listener and server_context(identity))
+    return Wiring(endpoints, listener, server_context(identity) if listener else None)
