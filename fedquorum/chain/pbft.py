@@ -98,6 +98,7 @@ class Consensus:
         # Only each sender's highest view is kept, which bounds memory whatever liars send.
         self._latest: dict[Kind, dict[int, Signed]] = {kind: {} for kind in VOTES}
         self._proposals: dict[int, Proposal] = {}
+        self._refused_view = -1
         self._step = Step()
         for message in ballot.sent:
             self._note(message)
@@ -160,13 +161,17 @@ class Consensus:
         proposal = self._proposals.get(self._leader(self.view))
         if not self._voting or not proposal or proposal.view != self.view:
             return
-        if self.ballot.accepted is None:
+        if self.ballot.accepted is None and self._refused_view < self.view:
             verdict = self._judge(proposal)
             if verdict is Verdict.ACCEPT:
                 self.ballot = replace(self.ballot, accepted=proposal.value)
                 self._cast(Kind.PREPARE, digest_of(proposal.value))
             elif verdict is Verdict.REFUSE:
-                self._enter(self.view + 1)
+                self._refused_view = self.view
+                # Only f leaders in a row can be liars. Beyond that the honest disagree, and
+                # views that passed at the network's speed would double the timeout without end.
+                if self.view < self._charter.tolerated:
+                    self._enter(self.view + 1)
 
     def _commit(self) -> None:
         value = self.ballot.accepted

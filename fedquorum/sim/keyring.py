@@ -4,7 +4,7 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.charter import Charter, Signer
 from fedquorum.chain.keys import Key
 from fedquorum.config.loading import load_config, to_toml
 from fedquorum.config.settings import Config
@@ -19,7 +19,7 @@ class Keyring:
     """
 
     def __init__(self, charter: Charter) -> None:
-        self._members = len(charter.genesis.members)
+        self._charter = charter
         self.path = user_state_path("fedquorum") / "runs" / charter.hash
 
     def create(self, keys: list[Key], config: Config) -> None:
@@ -33,8 +33,9 @@ class Keyring:
     def key(self, index: int) -> Key:
         return Key.load(self._key_path(index))
 
-    def keys(self) -> list[Key]:
-        return [self.key(index) for index in range(self._members)]
+    def signers(self) -> list[Signer]:
+        members = range(len(self._charter.genesis.members))
+        return [Signer(self._charter, self.key(index)) for index in members]
 
     def config(self) -> Config:
         if not self.path.is_dir():

@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 from fedquorum.chain.blocks import Certified, settle_height
-from fedquorum.chain.charter import Signer
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.messages import Kind, Signed
@@ -68,7 +67,7 @@ class _Scribe:
         self._record = record
         self._charter = charter = setup.run.charter
         self._ledger = Ledger(charter, store, Evm(charter, store))
-        self._signers = [Signer(charter, key) for key in setup.keyring.keys()]
+        self._signers = setup.keyring.signers()
         self._blobs = setup.run.node(0).blobs
         self._epoch = time.time() - time.monotonic()
 

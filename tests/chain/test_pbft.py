@@ -122,6 +122,12 @@ def test_a_waiting_verdict_is_asked_for_again_and_a_refusal_changes_the_view():
     assert kinds(core(verdict=Verdict.REFUSE).receive(proposal())) == [Kind.VIEW_CHANGE]
 
 
+def test_after_f_refusals_only_the_timer_changes_the_view():
+    consensus = core(verdict=Verdict.REFUSE)
+    feed(consensus, proposal(), proposal(view=1, changes=PLAIN))
+    assert (consensus.view, consensus.ballot.accepted) == (1, None)
+
+
 def test_a_view_change_carries_the_prepared_certificate():
     consensus = core()
     feed(consensus, proposal(), vote(Kind.PREPARE, 0), vote(Kind.PREPARE, 1))

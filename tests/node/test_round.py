@@ -265,7 +265,8 @@ def test_a_block_holds_exactly_the_expected_transaction(field, reason):
         def _build(self):
             other, _ = self._context.ledger.build(self._context.signer, ())
             block = decode(super()._build(), Block)
-            return encode(replace(block, **{field: getattr(other, field)}))
+            wrong = other.transaction if field == "transaction" else "0" * 64
+            return encode(replace(block, **{field: wrong}))
 
     script = Script(machine=Evm)
     script.seats[0].node_type = type("Liar", (Node,), {"validator_type": Liar})

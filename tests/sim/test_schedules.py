@@ -26,6 +26,11 @@ def test_schedules_hold_on_the_real_evm(seed):
     assert Schedule(seed, validators=4, machine=Evm).play()["blocks"] >= 2
 
 
+@pytest.mark.parametrize("seed", [820, 1048, 1720])
+def test_honest_validators_that_refuse_each_others_seals_after_a_partition_go_on(seed):
+    assert Schedule(seed).play()["view changes"] < 8
+
+
 def test_one_seed_gives_one_schedule():
     def trace(seed):
         schedule = Schedule(seed)

@@ -8,7 +8,6 @@ import threading
 from contextlib import closing, contextmanager
 
 from fedquorum.chain.blocks import Certified
-from fedquorum.chain.charter import Signer
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.messages import Kind
@@ -74,7 +73,7 @@ def block_of(run, height, node=0):
 
 
 def signers_of(run):
-    return [Signer(run.charter, key) for key in Keyring(run.charter).keys()]  # noqa: SIM118
+    return Keyring(run.charter).signers()
 
 
 def certify(signers, block, voters=(0, 1, 2), view=0):

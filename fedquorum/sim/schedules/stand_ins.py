@@ -30,7 +30,7 @@ MEASURING_NOISE = 1000
 
 
 def weights_of(*parameters: float) -> Weights:
-    return Weights(np.float32(parameters), np.zeros(0, np.float32), np.zeros(0, np.int64))
+    return Weights(np.array(parameters, np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
 
 INITIAL_MODEL = weights_of(0, 0).to_blob()
