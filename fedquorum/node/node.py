@@ -189,8 +189,10 @@ class Node:
         if is_news and context.charter.validators < len(context.charter.genesis.members):
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
         context.host.record(context.post.take_traffic(round_of(block.height)))
-        if is_news and block.settlement:
+        # Across hosts, a device's own log is all that its user sees.
+        if is_news or (context.charter.genesis.hosts and not self._validates):
             context.host.record(Settled.of(block))
+        if is_news and block.settlement:
             limit = context.timing.network.barren_limit
             check_progress(context.charter.genesis, block.settlement, limit)
 

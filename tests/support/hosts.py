@@ -13,7 +13,7 @@ import pytest
 
 from fedquorum.chain.store import Store
 from fedquorum.cli.main import main
-from fedquorum.errors import InputError
+from fedquorum.errors import FedquorumError
 from fedquorum.node.folder import RunFolder
 
 PATIENCE = 90
@@ -116,7 +116,7 @@ def height_of(path):
     try:
         with RunFolder(path).longest_chain() as store:
             return store.height
-    except InputError:
+    except FedquorumError:
         return 0
 
 

@@ -17,8 +17,6 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from fedquorum.chain.blocks import is_seal
-from fedquorum.chain.store import Store
 from fedquorum.errors import InputError, RunError
 from fedquorum.node.broker import listen
 from fedquorum.node.events import Committed, Evaluated, EventReader, Settled
@@ -126,11 +124,8 @@ class _Log:
         tell = partial(self._watcher.event, member.signer.index)
         for event in self._reader.read():
             tell(event)
-            if not isinstance(event, Committed) or is_seal(event.height):
-                continue
-            self.complete = event.height == member.run.charter.last_height
-            if not member.validates:
-                # Only validators log a round's outcome, and only they score the model.
-                with Store(member.folder.chain, read_only=True) as store:
-                    tell(Settled.of(store.block(event.height).block))
+            if isinstance(event, Committed):
+                self.complete = event.height == member.run.charter.last_height
+            elif isinstance(event, Settled) and not member.validates:
+                # A device scores no model, so the round's line need not wait for that.
                 tell(Evaluated(event.round, {}))
