@@ -107,7 +107,8 @@ def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
     outcomes = run.play(
         trajectory=[0.02] * 8 + [-0.04, -0.005],
         copy=[0] * 6 + [1, 0, 0, 0],
-        disruption=[1] * 5 + [4, 0, 4.1, 1, 1],
+        confusion=[0.3] * 4 + [1.2, 1.3, 0, 1.3, 0.3, 0.3],
+        stretch=[1] * 4 + [2, 0.9, 1, 1, 1, 1],
     )
     assert selected(outcomes) == [0, 1, 2, 3, 4, 5]
     words = ["copy", "wrong answers", "value is far below zero", "credit is below zero"]
@@ -118,7 +119,7 @@ def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
 
 def seatings(offences):
     run = table("quorum")
-    return [3 in selected(run.play(disruption=[1, 1, 1, 9 if bad else 1])) for bad in offences]
+    return [3 in selected(run.play(stretch=[1, 1, 1, 9 if bad else 1])) for bad in offences]
 
 
 def test_quorum_forgives_one_offence_but_not_every_second_round():

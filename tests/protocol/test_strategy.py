@@ -34,7 +34,8 @@ def test_a_saved_config_leaves_the_presets_rules_unset():
 
 
 def test_validators_measure_only_what_the_parts_read():
-    assert table("quorum").strategy.figures == ("copy", "disruption", "loss", "norm", "trajectory")
+    measured = ("confusion", "copy", "loss", "norm", "stretch", "trajectory")
+    assert table("quorum").strategy.figures == measured
     assert table("tv-fedavg", rules={"loss": "measured"}).strategy.figures == ("loss",)
 
 

@@ -9,8 +9,8 @@ from typing import get_args
 import numpy as np
 
 from fedquorum.learning.measures.coalitions import AverageGame, average
+from fedquorum.learning.measures.confusion import confusion
 from fedquorum.learning.measures.copies import copies
-from fedquorum.learning.measures.disruption import disruption
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
 from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.protocol.parts.clipping import LONGEST_IN_MEDIANS
@@ -29,6 +29,11 @@ PERMUTATIONS = 10
 def _loss(inspection: Inspection) -> list[float]:
     loss, targets = inspection.task.loss, inspection.validation.targets
     return [float(loss(outputs, targets)) for outputs in inspection.outputs]
+
+
+def _stretch(inspection: Inspection) -> Floats:
+    """An update's length, less what more steps than the typical device's account for."""
+    return inspection.norms / np.maximum(np.array(inspection.steps) / inspection.typical_steps, 1)
 
 
 def _trajectory(inspection: Inspection) -> Floats:
@@ -107,7 +112,8 @@ MEASURES: dict[str, Measure] = {
     "loss": _loss,
     "norm": lambda inspection: inspection.norms,
     "copy": copies,
-    "disruption": disruption,
+    "stretch": _stretch,
+    "confusion": confusion,
     "trajectory": _trajectory,
     "trajectory_mean": _trajectory_mean,
     **{

@@ -1,6 +1,7 @@
 """Whose updates are used. A rule returns the devices that it leaves out, each with its reason."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from statistics import median_high
 
 from fedquorum.protocol.parts.reputation import clarity, gains
@@ -12,8 +13,12 @@ Selection = Callable[[Tally], Refusals]
 
 TOLERATED_HARM = 7 * ONE // 10
 TOLERATED_DEBT = ONE // 200
-# In medians of the round.
-TOLERATED_DISRUPTION = 4.0
+# An update is disruptive if its confusion and its stretch, each in medians of the round, have a
+# large product. A small, skewed shard can give that too, but neither factor is then stark.
+TOLERATED_DISRUPTION = 4
+STARK_STRETCH = Fraction(9, 4)
+STARK_CONFUSION = 5 * ONE // 4
+CHANCE_CONFUSION = ONE // 5
 # One offence costs its round alone. A second one soon after starts a probation, which ends at
 # most eight rounds after the last.
 OFFENCES_RETAINED = 8 * ONE // 10
@@ -54,13 +59,24 @@ def gate(tally: Tally) -> Refusals:
 def _offences(tally: Tally, original: ByDevice) -> Refusals:
     if not original:
         return {}
-    disruptions = {device: tally.figures["disruption"][device] for device in original}
-    middles = lower_median(disruptions.values()) + median_high(disruptions.values())
-    most = portion(TOLERATED_DISRUPTION / 2, max(middles, 0))
-    offences = {device: DISRUPTIVE for device in original if disruptions[device] > most}
+    confusions = tally.figures["confusion"]
+    confused = _in_medians({each: max(confusions[each], CHANCE_CONFUSION) for each in original})
+    stretched = _in_medians({each: max(tally.figures["stretch"][each], 1) for each in original})
+    offences = {
+        device: DISRUPTIVE
+        for device in original
+        if confused[device] * stretched[device] > TOLERATED_DISRUPTION
+        and (confusions[device] > STARK_CONFUSION or stretched[device] > STARK_STRETCH)
+    }
     if clarity(original):
         offences |= {device: HARMFUL for device, gain in original.items() if gain < -TOLERATED_HARM}
     return offences
+
+
+def _in_medians(values: ByDevice) -> dict[int, Fraction]:
+    """Against the mean of the two middle values, so that neither of two devices stands out."""
+    middles = lower_median(values.values()) + median_high(values.values())
+    return {device: Fraction(2 * value, middles) for device, value in values.items()}
 
 
 def multi_krum(tally: Tally) -> Refusals:
@@ -79,6 +95,6 @@ def _fill_seats(tally: Tally, queue: Sequence[int]) -> Refusals:
 SELECTIONS: dict[str, Part[Selection]] = {
     "all": Part(lambda tally: {}),
     "top": Part(top),
-    "gate": Part(gate, figures=("copy", "disruption"), needs=("valuation", "reputation")),
+    "gate": Part(gate, figures=("copy", "stretch", "confusion"), needs=("valuation", "reputation")),
     "multi-krum": Part(multi_krum, figures=("krum",)),
 }

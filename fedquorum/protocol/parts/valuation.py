@@ -19,7 +19,7 @@ VALUE_FIGURES = (
     "aggregate_cosine",
     "class_cosine",
 )
-FIGURES = ("loss", "norm", "copy", "disruption", "krum", *VALUE_FIGURES)
+FIGURES = ("loss", "norm", "copy", "stretch", "confusion", "krum", *VALUE_FIGURES)
 """Everything that validators can measure."""
 
 

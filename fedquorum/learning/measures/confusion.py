@@ -12,16 +12,14 @@ from torch import Tensor
 from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.scoring.shapley import Floats
 
-# In standard deviations of an output. Below it, differences between updates are chance.
-LEAST_CONFUSION = 0.2
 # What outputs that are not finite count as.
 MOST_CONFUSION = 10.0
 # Classes with fewer validation samples have their mean drawn towards zero.
 STEADY_SAMPLES = 2
 
 
-def disruption(inspection: Inspection) -> Floats:
-    """Each update's confusion times its length, less what more training steps account for."""
+def confusion(inspection: Inspection) -> Floats:
+    """The most that each update raises a wrong response, in standard deviations of the output."""
     targets, classes = inspection.validation.targets, inspection.task.classes
     start = inspection.bench.outputs(inspection.sealed.model, inspection.inputs)
     before = _wrong_responses(start, targets, classes)
@@ -29,9 +27,7 @@ def disruption(inspection: Inspection) -> Floats:
         float((_wrong_responses(outputs, targets, classes) - before).max())
         for outputs in inspection.outputs
     ]
-    confusions = np.clip(np.nan_to_num(rises, nan=MOST_CONFUSION), LEAST_CONFUSION, MOST_CONFUSION)
-    efforts = np.maximum(np.array(inspection.steps) / inspection.typical_steps, 1)
-    return np.asarray(confusions * inspection.norms / efforts)
+    return np.asarray(np.clip(np.nan_to_num(rises, nan=MOST_CONFUSION), 0, MOST_CONFUSION))
 
 
 def _wrong_responses(outputs: Tensor, targets: Tensor, classes: int | None) -> Tensor:
