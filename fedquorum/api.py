@@ -63,11 +63,15 @@ def compare(
     nodes: int | None = None,
     rounds: int | None = None,
     settings: Settings | None = None,
+    sweep: Mapping[str, Iterable[object]] | None = None,
     target: float | None = None,
     workers: int | None = None,
     out: Location | None = None,
 ) -> "DataFrame":
-    """Run strategies x scenarios x seeds: a row for each scenario and strategy."""
+    """Run strategies x scenarios x seeds: a row for each scenario and strategy.
+
+    With `sweep`, time live runs over those values of each setting: a row for each run.
+    """
     from pandas import DataFrame
 
     options = _options(
@@ -79,7 +83,8 @@ def compare(
         out=_path(out),
         format="json",
     )
-    words = ["compare", *options, *_config_words(config, settings, nodes, rounds)]
+    ranges = [f"--sweep={key}={_joined(values)}" for key, values in (sweep or {}).items()]
+    words = ["compare", *options, *ranges, *_config_words(config, settings, nodes, rounds)]
     return DataFrame(json.loads(run_command(words, capture=True)))
 
 

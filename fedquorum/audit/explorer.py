@@ -15,7 +15,6 @@ from fedquorum.audit.report.detail import detail
 from fedquorum.audit.report.page import explorer_page, news
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.chain.rpc import Rpc
-from fedquorum.chain.store import Store
 from fedquorum.errors import FedquorumError
 from fedquorum.node import web as node_web
 from fedquorum.node.folder import RunFolder
@@ -32,13 +31,11 @@ def application(run: RunFolder) -> web.Application:
     chain, explorer, page = Follower(run), _Explorer(run), cache(explorer_page)
     reader = ThreadPoolExecutor(1)
 
-    @lru_cache(maxsize=1)
-    def rpc_over(run: RunFolder, store: Store) -> Rpc:
-        return Rpc(run.charter, store, run.find_blob)
+    latest_rpc = lru_cache(maxsize=1)(node_web.rpc_over)
 
     def current_rpc() -> Rpc:
         chain.look()
-        return rpc_over(chain.run, chain.store)
+        return latest_rpc(chain.run, chain.store)
 
     def route(answer: Callable[[web.Request], bytes], content_type: str) -> Handler:
         async def handle(request: web.Request) -> web.Response:

@@ -52,6 +52,11 @@ class Source(ABC):
     def height(self) -> int:
         """That of the latest block. It grows while the run is going."""
 
+    @property
+    @abstractmethod
+    def pruned_through(self) -> int:
+        """The last round whose updates its holder says that it dropped on request."""
+
     @abstractmethod
     def block(self, height: int) -> Certified: ...
 
@@ -96,6 +101,10 @@ class FolderSource(Source):
     def height(self) -> int:
         return self.store.height
 
+    @property
+    def pruned_through(self) -> int:
+        return self.run.manifest.pruned_through
+
     def block(self, height: int) -> Certified:
         return self.store.block(height)
 
@@ -136,6 +145,10 @@ class RemoteSource(Source):
     @property
     def height(self) -> int:
         return int(self._client.call(params.Number, "eth_blockNumber"), 16)
+
+    @property
+    def pruned_through(self) -> int:
+        return int(self._client.call(params.Number, "fedquorum_prunedThrough"), 16)
 
     def block(self, height: int) -> Certified:
         text: str | None = self._client.call(

@@ -100,7 +100,7 @@ class _Audit:
         frozen = shelves.require("frozen tensors", first.frozen, None) if first.frozen else None
         if make_measure and strategy and strategy.figures:
             self._remeasuring = Remeasuring(charter, make_measure(first, strategy, frozen))
-        pruned_through = run.manifest.pruned_through if run else 0
+        pruned_through = self._copies[0].source.pruned_through
         replay = Replay(ledger, shelves, strategy, self._remeasuring, pruned_through)
         self._pruned = replay.pruned
         for height in range(1, max(copy.height for copy in self._copies if copy.executes) + 1):

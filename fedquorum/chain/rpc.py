@@ -40,9 +40,13 @@ class Rpc:
     """Any thread may call `handle`. Calls take turns, and nobody else may use the store."""
 
     def __init__(
-        self, charter: Charter, store: Store, blobs: Callable[[str], bytes | None]
+        self,
+        charter: Charter,
+        store: Store,
+        blobs: Callable[[str], bytes | None],
+        pruned_through: Callable[[], int] = lambda: 0,
     ) -> None:
-        self._methods = Methods(charter, store, blobs).by_name()
+        self._methods = Methods(charter, store, blobs, pruned_through).by_name()
         self._turn = threading.Lock()
 
     def handle(self, request_body: bytes) -> bytes | None:

@@ -21,8 +21,13 @@ Json = dict[str, Any]
 
 class Methods:
     def __init__(
-        self, charter: Charter, store: Store, blobs: Callable[[str], bytes | None]
+        self,
+        charter: Charter,
+        store: Store,
+        blobs: Callable[[str], bytes | None],
+        pruned_through: Callable[[], int],
     ) -> None:
+        self._pruned_through = pruned_through
         self._charter, self._store, self._blobs = charter, store, blobs
         self._evm = Evm(charter, store)
 
@@ -58,6 +63,7 @@ class Methods:
             },
             "fedquorum_getCertifiedBlock": self.certified_block,
             "fedquorum_getBlob": self.blob,
+            "fedquorum_prunedThrough": lambda: hex(self._pruned_through()),
         }
 
     def block_by_number(self, block: params.NumberOrTag, hydrated: bool = False) -> Json | None:

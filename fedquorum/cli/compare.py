@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedquorum.cli.options import add_config_arguments, config_from
+from fedquorum.config.settings import Config
 
 if TYPE_CHECKING:
     from fedquorum.sim.compare.running import Progress
     from fedquorum.sim.compare.table import Row
+
+Names = Sequence[str]
 
 SEEDS = 3
 # A figure's heading, the factor on its value, and its decimals.
@@ -42,38 +45,68 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seeds", type=_seeds, metavar="S,T", help=f"{SEEDS} from the config's on if unset")
     add("--target", type=_share, default=0.9, help="the accuracy or R2 to count rounds to")
     add("--evaluate-every", type=_count, default=1, metavar="R", help="rounds between tests")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where(
+        "--sweep",
+        action="append",
+        metavar="KEY=A,B",
+        help="time live runs over these values of a setting; may be repeated",
+    )
     add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="resumed if it exists")
     add("--format", choices=("table", "csv", "json"), default="table")
-    where = parser.add_mutually_exclusive_group().add_argument
     where("--workers", type=_count, metavar="N", help="local processes; one a core if unset")
     where("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
 
 
 def run(arguments: Namespace) -> int:
     from fedquorum.protocol.strategy import PRESETS
-    from fedquorum.sim.compare.grid import HONEST_FEDAVG, grid
+    from fedquorum.sim.compare.grid import HONEST_FEDAVG
     from fedquorum.sim.scenarios import SCENARIOS
 
     config = config_from(arguments)
-    strategies = arguments.strategies or [config.strategy, "fedavg", HONEST_FEDAVG]
-    cells = grid(
+    rivals = [] if arguments.sweep else ["fedavg", HONEST_FEDAVG]
+    strategies = arguments.strategies or [config.strategy, *rivals]
+    seeds = range(config.seed, config.seed + (1 if arguments.sweep else SEEDS))
+    (_sweep if arguments.sweep else _compare)(
+        arguments,
         config,
         [*PRESETS, HONEST_FEDAVG] if strategies == ["all"] else strategies,
         list(SCENARIOS) if arguments.scenarios == ["all"] else arguments.scenarios,
-        arguments.seeds or range(config.seed, config.seed + SEEDS),
-        arguments.evaluate_every,
+        arguments.seeds or seeds,
     )
+    print(f"All figures and the plots are in {arguments.out}", file=sys.stderr)
+    return 0
+
+
+def _sweep(
+    arguments: Namespace, config: Config, strategies: Names, scenarios: Names, seeds: Sequence[int]
+) -> None:
+    from fedquorum.cli.sweep import present, ranges_from
+    from fedquorum.sim.compare.sweep import points, run_points
+
+    found = points(config, ranges_from(arguments.sweep), strategies, scenarios, seeds)
+    with _progress_bar() as progress:
+        costs = run_points(found, arguments.out, progress)
+    present(costs, arguments.out, arguments.format)
+
+
+def _compare(
+    arguments: Namespace, config: Config, strategies: Names, scenarios: Names, seeds: Sequence[int]
+) -> None:
+    from fedquorum.sim.compare.grid import grid
+
+    cells = grid(config, strategies, scenarios, seeds, arguments.evaluate_every)
 
     from fedquorum.sim.compare.plots import draw
     from fedquorum.sim.compare.running import run_cells
-    from fedquorum.sim.compare.table import headline, tabulate, to_csv, to_json
+    from fedquorum.sim.compare.table import headline, records, tabulate, to_csv, to_json
     from fedquorum.sim.workers import Workers
 
     workers = Workers(arguments.workers or Workers.local().processes, arguments.scheduler)
     with _progress_bar() as progress:
         results = run_cells(cells, arguments.out, workers, progress)
     rows = tabulate(cells, results, arguments.target)
-    texts = {"csv": to_csv(rows), "json": to_json(rows)}
+    texts = {"csv": to_csv(records(rows)), "json": to_json(records(rows))}
     for suffix, text in texts.items():
         (arguments.out / f"table.{suffix}").write_text(text, encoding="utf-8")
     draw(rows, headline(results), arguments.out)
@@ -81,8 +114,6 @@ def run(arguments: Namespace) -> int:
         _print_table(rows, arguments.target)
     else:
         sys.stdout.write(texts[arguments.format])
-    print(f"All figures and the plots are in {arguments.out}", file=sys.stderr)
-    return 0
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from argparse import Action, ArgumentParser
 from collections.abc import Sequence
 from typing import Any
 
+from fedquorum.audit.text import printable
 from fedquorum.errors import DISK_ERRORS, FedquorumError
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
@@ -55,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.command(arguments)
         sys.stdout.flush()
     except FedquorumError as error:
-        print(f"error: {error}", file=sys.stderr)
+        # It may quote a damaged file or a stranger's server.
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain when it flushes at exit.

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from fedquorum.config.section import Count, Fraction, NonNegative, Positive, Section, about
 
+LEAST_STEPS = 50
+
 
 class Training(Section, frozen=True):
     optimizer: Annotated[Literal["sgd", "adam"], about("The local optimiser.")] = "sgd"
@@ -22,6 +24,13 @@ class Training(Section, frozen=True):
     meta_rate: Annotated[
         Positive | None, about("Per-FedAvg: the outer step's rate; `learning_rate` if unset.")
     ] = None
+
+    def steps_for(self, samples: int) -> int:
+        """How many batches a device with a shard of this size trains on in a round."""
+        one_pass = -(-samples // self.batch_size)
+        if self.epochs or not samples:
+            return (self.epochs or 0) * one_pass
+        return self.steps or max(one_pass, LEAST_STEPS)
 
     def __post_init__(self) -> None:
         if self.epochs and self.steps:

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from fedquorum.config.training import Training
 
-LEAST_STEPS = 50
-
 
 @dataclass(frozen=True)
 class Schedule:
@@ -25,12 +23,7 @@ class Schedule:
 
     @classmethod
     def of(cls, samples: int, training: Training) -> "Schedule":
-        one_pass = ceil(samples / training.batch_size)
-        if training.epochs:
-            steps = training.epochs * one_pass
-        else:
-            steps = training.steps or max(one_pass, LEAST_STEPS)
-        return cls(samples, training.batch_size, steps if samples else 0)
+        return cls(samples, training.batch_size, training.steps_for(samples))
 
     @property
     def batches_per_pass(self) -> int:

@@ -8,7 +8,6 @@ from functools import cache
 from fedquorum.chain.charter import Signer
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.rpc import Rpc
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Network
 from fedquorum.errors import DISK_ERRORS, RunError
@@ -17,6 +16,7 @@ from fedquorum.node.events import Event, EventWriter, Started
 from fedquorum.node.folder import RunFolder
 from fedquorum.node.node import Node
 from fedquorum.node.process import ProcessHost, Wiring
+from fedquorum.node.web import rpc_over
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.work import Learner
 
@@ -46,9 +46,7 @@ def run_member(
             ledger = Ledger(charter, store, machine)
             initial_model = run.blobs.get(charter.geneses[0].start.model)
             host = ProcessHost(signer, network, wiring, record)
-            host.connect(
-                cache(lambda: Rpc(charter, Store(folder.chain, read_only=True), run.find_blob))
-            )
+            host.connect(cache(lambda: rpc_over(run, Store(folder.chain, read_only=True))))
             record(Started(ledger.state.round, host.now(), os.getpid()))
             context = Context(
                 host, signer, ledger, folder.blobs, strategy, learner, network, initial_model

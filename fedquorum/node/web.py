@@ -9,9 +9,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fedquorum.chain.rpc import MOST_REQUEST_BYTES, Rpc
+from fedquorum.chain.store import Store
+from fedquorum.node.folder import RunFolder
 
 LOOPBACK = "127.0.0.1"
 LOOPBACK_NAMES = (LOOPBACK, "localhost", "::1")
+
+
+def rpc_over(run: RunFolder, store: Store) -> Rpc:
+    # The folder is opened anew, because it may be pruned while it is being served.
+    return Rpc(
+        run.charter, store, run.find_blob, lambda: RunFolder(run.path).manifest.pruned_through
+    )
 
 
 def application(current_rpc: Callable[[], Rpc]) -> web.Application:

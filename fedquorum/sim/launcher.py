@@ -110,6 +110,7 @@ class _Launcher:
                 process.kill()
             for process in self._processes:
                 process.join()
+            gc.unfreeze()
             self._read_logs()
         self._check_agreement()
 

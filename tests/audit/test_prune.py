@@ -40,6 +40,12 @@ def test_only_old_updates_go_and_the_audit_says_so(run, capsys):
     assert (again.through, again.files) == (2, 0)
 
 
+def test_a_pruned_run_is_partial_over_a_url_too(run):
+    prune(run.path, keep=1)
+    with runs.served(run) as url:
+        assert verify(url).verdict == "partial"
+
+
 def test_pruning_excuses_no_model_and_no_later_update(run):
     prune(run.path, keep=1)
     for blob, expected in [

@@ -11,13 +11,11 @@ import pytest
 from fedquorum.audit.explain import explain
 from fedquorum.audit.history import history
 from fedquorum.audit.report.charts import charts
-from fedquorum.audit.report.rounds import Rounds, local_steps
+from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.timing import PARTS
 from fedquorum.audit.report.view import view
 from fedquorum.audit.source import open_source
 from fedquorum.cli.main import main
-from fedquorum.config.training import Training
-from fedquorum.learning.batches import Schedule
 from fedquorum.node.events import Evaluated, Evidence, Refused, Rejected, Submitted, Traffic
 from fedquorum.node.folder import RunFolder
 from fedquorum.scoring.fixed import ONE
@@ -83,12 +81,6 @@ def test_the_modelled_time_uses_the_shares_that_held_during_the_round(run, repor
     assert third["modelled_time"] == pytest.approx(
         round_time(samples, shares, third["selected"], 5)
     )
-
-
-@pytest.mark.parametrize("training", [Training(), Training(epochs=3), Training(steps=7)])
-def test_the_modelled_steps_are_those_that_devices_take(training):
-    for samples in (1, 100, 6000):
-        assert local_steps(samples, training) == Schedule.of(samples, training).steps
 
 
 def test_csv_has_the_same_figures_and_no_formula(report, tmp_path):

@@ -104,7 +104,8 @@ def forge(run, height, change, node=0, proposer=None):
 def served(run, blobs=None):
     """A validator's web application on a free loopback port; gives its URL."""
     with run.longest_chain() as store, socket.create_server((web.LOOPBACK, 0)) as listener:
-        rpc, loop = Rpc(run.charter, store, blobs or run.find_blob), asyncio.new_event_loop()
+        rpc = Rpc(run.charter, store, blobs) if blobs else web.rpc_over(run, store)
+        loop = asyncio.new_event_loop()
         runner = loop.run_until_complete(web.start(web.application(lambda: rpc), listener))
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import ceil, isfinite
+from math import isfinite
 from statistics import fmean
 from typing import Any
 
@@ -16,13 +16,10 @@ from fedquorum.audit.report.incidents import Incident, logged_incidents, recorde
 from fedquorum.audit.report.logs import Logs, RoundLog
 from fedquorum.audit.report.timing import PARTS, round_time
 from fedquorum.audit.source import FolderSource, Source
-from fedquorum.config.training import Training
 from fedquorum.node.folder import RunFolder
 from fedquorum.scoring import time_model
 from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import to_fixed
-
-LEAST_STEPS = 50
 
 
 class Round(Struct, frozen=True):
@@ -143,7 +140,7 @@ class Rounds:
             samples,
             [shares[device] for device in invited],
             sum(each.row.selected for each in explained),
-            local_steps(max(samples, default=0), genesis.training),
+            genesis.training.steps_for(max(samples, default=0)),
         )
 
     def _fairness(self) -> dict[str, float]:
@@ -185,13 +182,6 @@ class Rounds:
             "bytes": time.bytes,
             "dropped_messages": self.logs.rounds[number].dropped,
         }
-
-
-def local_steps(samples: int, training: Training) -> int:
-    one_pass = ceil(samples / training.batch_size)
-    if training.epochs:
-        return training.epochs * one_pass
-    return training.steps or max(one_pass, LEAST_STEPS)
 
 
 def _spreads(explained: Sequence[Explanation]) -> dict[str, float]:

@@ -24,7 +24,7 @@ def run_cells(
 ) -> list[Result]:
     """Each cell's result. Every run is saved as it ends, so a second call goes on from there."""
     unique = {cell.key: cell for cell in cells}
-    store = _store_in(folder)
+    store = store_in(folder)
     results = {key: saved for key in unique if (saved := _saved(store / f"{key}.json"))}
     progress(len(results), len(unique))
     for cell, result in _play(
@@ -36,7 +36,7 @@ def run_cells(
     return [results[cell.key] for cell in cells]
 
 
-def _store_in(folder: Path) -> Path:
+def store_in(folder: Path) -> Path:
     store = folder / "cells"
     try:
         if not store.is_dir() and folder.exists() and any(folder.iterdir()):

@@ -4,10 +4,11 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
 
+from fedquorum.audit.text import spreadsheet_text
 from fedquorum.protocol.work import Metrics
 from fedquorum.sim.compare.grid import Cell
 from fedquorum.sim.compare.result import Result
@@ -62,15 +63,16 @@ def records(rows: Sequence[Row]) -> list[dict[str, str | float | None]]:
     ]
 
 
-def to_json(rows: Sequence[Row]) -> str:
-    return json.dumps(records(rows), indent=2) + "\n"
+def to_json(flat: Sequence[Mapping[str, object]]) -> str:
+    return json.dumps(flat, indent=2) + "\n"
 
 
-def to_csv(rows: Sequence[Row]) -> str:
-    flat, text = records(rows), io.StringIO()
-    # Strategies and scenarios are identifiers, but a task's metric may be named like a formula.
-    names = [name if name[:1].isalnum() else f"'{name}" for name in flat[0]]
-    csv.writer(text, lineterminator="\n").writerows([names, *(row.values() for row in flat)])
+def to_csv(flat: Sequence[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [spreadsheet_text(value) if isinstance(value, str) else value for value in line]
+        for line in (flat[0], *(row.values() for row in flat))
+    )
     return text.getvalue()
 
 
