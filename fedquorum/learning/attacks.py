@@ -40,7 +40,7 @@ class Forge:
     def disguised(self, change: Vector) -> Vector:
         """The change plus noise whose length is the attack's strength times its own."""
         spread = self.attack.amount * float(np.linalg.norm(change)) / len(change) ** 0.5
-        return change + spread * self.noise()
+        return np.asarray(change + spread * self.noise())
 
     def overheard(self) -> Vector:
         """A row for each honest change that arrived; one row of zeros if none did."""

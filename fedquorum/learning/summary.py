@@ -23,7 +23,7 @@ def summarise(samples: Samples, classes: int | None, seed: int) -> Summary:
     counts = np.where(counts < LEAST_SAMPLES, 0, counts)
     means = np.zeros((len(counts), DIMENSIONS))
     for label in np.flatnonzero(counts):
-        members = torch.nonzero(labels == label).flatten()
+        members = torch.nonzero(labels == int(label)).flatten()
         pieces = (samples.batch(indices)[0] for indices in members.split(SAMPLES_AT_ONCE))
         total = np.sum([piece.double().sum(dim=0).flatten().numpy() for piece in pieces], axis=0)
         means[label] = total / counts[label] @ _projection(len(total), seed)
@@ -33,5 +33,6 @@ def summarise(samples: Samples, classes: int | None, seed: int) -> Summary:
 def _projection(features: int, seed: int) -> np.ndarray:
     # Scaled so that a distance is about the root mean square difference of the inputs.
     random = np.random.default_rng(derive_seed(seed, "projection"))
-    scaled: np.ndarray = random.standard_normal((features, DIMENSIONS))
-    return scaled / np.sqrt(features * DIMENSIONS)
+    return np.asarray(
+        random.standard_normal((features, DIMENSIONS)) / np.sqrt(features * DIMENSIONS)
+    )

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from fedquorum.errors import InputError
+from fedquorum.learning.losses import Loss
 from fedquorum.learning.measures.coalitions import AverageGame
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import layout_of
-from fedquorum.learning.task import Loss
 from fedquorum.learning.workbench import Workbench
 from fedquorum.protocol.weights import Weights
 from fedquorum.scoring.shapley import Estimate

@@ -81,6 +81,6 @@ def attackers_of(config: Config) -> list[int]:
 def without_attackers(config: Config) -> Config:
     """FedAvg on the same shards, with attackers that neither train nor count."""
     devices = attackers_of(config)
-    idle = [{"kind": "free-ride"}, {"kind": "lie-samples", "strength": 0}] if devices else []
-    attacks = [{**attack, "devices": devices} for attack in idle]
+    idle: list[Table] = [{"kind": "free-ride"}, {"kind": "lie-samples", "strength": 0}]
+    attacks = [{**attack, "devices": devices} for attack in idle if devices]
     return override(config, {"strategy": "fedavg", "attacks": attacks})

@@ -73,6 +73,7 @@ class Crew:
 
 @contextmanager
 def training_by(crew: Crew, workers: Workers) -> Iterator[StartTraining]:
+    errand: Callable[[Sequence[Job]], list[Delivery]]
     if workers.scheduler:
         pool, errand = dask_pool(workers.scheduler), partial(_train_afar, crew.recipe)
     elif workers.processes > 1:

@@ -1,11 +1,10 @@
-import asyncio
 import tracemalloc
 
 import pytest
 
 from fedquorum.chain.keys import Key
 from fedquorum.errors import InputError
-from fedquorum.node import broker
+from fedquorum.node import broker, broker_connection
 from fedquorum.node.topics import LARGEST_PACKET
 from fedquorum.node.wire import LARGEST_MESSAGE
 from fedquorum.sim.hosts import tls
@@ -63,8 +62,9 @@ async def test_only_the_runs_own_topics_can_be_subscribed():
             "fedquorum/0/everyone",
         ):
             await member.subscribe(name, broker.SUBSCRIPTION_REFUSED)
-        member.writer.write(publish(name, b"goes nowhere"))
         await member.expect_echo()
+        member.writer.write(publish(name, b"goes nowhere"))
+        await member.expect_end()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def contexts(request, tmp_path):
 
 @in_event_loop
 async def test_a_client_that_does_not_read_holds_nobody_up(monkeypatch, contexts):
-    monkeypatch.setattr(broker, "UNREAD_BYTES_PER_CLIENT", 1 << 20)
+    monkeypatch.setattr(broker_connection, "UNREAD_BYTES", 1 << 20)
     async with serving(tls=contexts[0]) as served:
         deaf, sender = [await served.member(index, contexts[1]) for index in (1, 2)]
         deaf.writer.transport.pause_reading()
@@ -153,7 +153,7 @@ async def test_those_who_never_log_in_make_room_and_are_dropped(monkeypatch, con
         assert served.connections() == 1 + len(KEYS) + 3
         await served.member(2, contexts[1])
         await member.expect_echo()
-        monkeypatch.setattr(broker, "LOGIN_SECONDS", 0.05)
+        monkeypatch.setattr(broker_connection, "LOGIN_SECONDS", 0.05)
         await (await served.open()).expect_end()
 
 
@@ -162,20 +162,21 @@ async def test_a_members_newest_connections_count_until_they_fall_silent(monkeyp
     async with serving() as served:
         oldest, *_, newest = [await served.member(1) for _ in range(5)]
         await oldest.expect_end()
-        monkeypatch.setattr(broker, "IDLE_SECONDS", 0.05)
+        monkeypatch.setattr(broker_connection, "IDLE_SECONDS", 0.05)
         newest.writer.write(PING)
         await newest.expect(b"\xd0\x00")
         await newest.expect_end()
         await until(lambda: served.connections() == 3)
 
 
-def test_plain_text_is_served_on_loopback_only():
+@in_event_loop
+async def test_plain_text_is_served_on_loopback_only():
     class Elsewhere:
         def getsockname(self):
             return "192.0.2.1", 1883
 
     with pytest.raises(InputError, match="needs TLS"):
-        asyncio.run(broker.MemberBroker(CHARTER, 0).serve(Elsewhere(), None))
+        await broker.MemberBroker(CHARTER, 0).serve(Elsewhere(), None)
 
 
 def test_a_port_in_use_is_named():

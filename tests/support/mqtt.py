@@ -110,8 +110,10 @@ async def serving(port=0, tls=None, charter=CHARTER):
         for raw in served.opened:
             raw.writer.transport.abort()
         for client in [each for seated in served.broker.clients.values() for each in seated]:
-            client.evict()
+            client.end()
         await until(lambda: not served.connections())
+        assert not served.broker.sessions
+        await served.broker.shutdown()
 
 
 def in_event_loop(test):

@@ -64,7 +64,7 @@ def average(updates: Sequence[Weights], shares: Floats) -> Weights:
     for group in GROUPS:
         like = getattr(updates[0], group)
         total = np.zeros(like.shape, np.result_type(like, np.float32))
-        for player in np.flatnonzero(shares):
+        for player in np.flatnonzero(shares).tolist():
             total += float(shares[player]) * getattr(updates[player], group)
         totals[group] = (total.round() if group == "counters" else total).astype(like.dtype)
     return Weights(**totals)

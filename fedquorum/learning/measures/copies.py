@@ -41,11 +41,11 @@ def copies(inspection: Inspection) -> list[bool]:
     last = start - (sealed.previous_model or sealed.model).parameters
     along_last, last_square = inspection.along(last), float(last @ last)
     places = {device: place for place, device in enumerate(sealed.updates)}
-    copied, earlier, total = [False] * len(places), [], np.zeros(len(start))
-    total_square = 0.0
+    copied, total, total_square = [False] * len(places), np.zeros(len(start)), 0.0
+    earlier: list[int] = []
     for place in (places[device] for device in sealed.arrival):
         change = inspection.updates[place].parameters - start
-        along = products[place, earlier]
+        along = products[place][earlier]
         nearest = _nearest(
             np.append(along, [along_last[place], along.sum()]),
             np.append(products.diagonal()[earlier], [last_square, total_square]),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from math import prod
+from math import prod, sqrt
 from statistics import median_low
 from typing import get_args
 
@@ -12,7 +12,7 @@ from fedquorum.learning.measures.coalitions import AverageGame, average
 from fedquorum.learning.measures.confusion import confusion
 from fedquorum.learning.measures.copies import copies
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
-from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.learning.measures.inspection import Inspection, Vector
 from fedquorum.protocol.parts.clipping import LONGEST_IN_MEDIANS
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats, leave_one_out
@@ -33,7 +33,8 @@ def _loss(inspection: Inspection) -> list[float]:
 
 def _stretch(inspection: Inspection) -> Floats:
     """An update's length, less what more steps than the typical device's account for."""
-    return inspection.norms / np.maximum(np.array(inspection.steps) / inspection.typical_steps, 1)
+    excess: Floats = np.maximum(np.array(inspection.steps) / inspection.typical_steps, 1)
+    return inspection.norms / excess
 
 
 def _trajectory(inspection: Inspection) -> Floats:
@@ -79,7 +80,7 @@ def _aggregate_cosine(inspection: Inspection) -> Floats:
     cosines = inspection.products / np.outer(norms, norms)
     shares = inspection.remembered("reputation")
     along: Floats = cosines @ shares
-    return along / max(float(shares @ along), TINY) ** 0.5
+    return along / sqrt(max(float(shares @ along), TINY))
 
 
 def _class_cosine(inspection: Inspection) -> list[float]:
@@ -89,7 +90,7 @@ def _class_cosine(inspection: Inspection) -> list[float]:
     last = max((index for index, shape in enumerate(shapes) if len(shape) > 1), default=0)
     begin = sum(map(prod, shapes[:last]))
 
-    def rows(parameters: Floats) -> Floats:
+    def rows(parameters: Vector) -> Floats:
         layer = parameters[begin : begin + prod(shapes[last])].astype(np.float64)
         layer = layer.reshape(*shapes[last][:1] or [1], -1)
         return np.asarray(layer / np.maximum(np.linalg.norm(layer, axis=1, keepdims=True), TINY))

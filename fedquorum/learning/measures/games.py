@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from fedquorum.learning.evaluation import accuracy, r2
+from fedquorum.learning.losses import Loss
 from fedquorum.learning.measures.coalitions import Worth
-from fedquorum.learning.task import Loss
 from fedquorum.scoring import shapley
 from fedquorum.scoring.shapley import Estimate, Utility
 

@@ -35,7 +35,7 @@ class Cost:
     folder: Path
     figures: Mapping[str, float]
 
-    def record(self) -> dict[str, str | float]:
+    def record(self) -> dict[str, object]:
         cell = self.point.cell
         labels = {"strategy": cell.strategy, "scenario": cell.scenario, "seed": cell.config.seed}
         return {**self.point.settings, **labels, **self.figures, "folder": str(self.folder)}

@@ -49,7 +49,7 @@ def tabulate(cells: Sequence[Cell], results: Sequence[Result], target: float) ->
     return rows
 
 
-def records(rows: Sequence[Row]) -> list[dict[str, str | float | None]]:
+def records(rows: Sequence[Row]) -> list[dict[str, object]]:
     """The rows as flat records with the same keys, for JSON, CSV or a DataFrame."""
     names = dict.fromkeys(name for row in rows for name in row.means)
     return [

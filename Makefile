@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := --constraint requirements.lock
+
+.PHONY: run test lint wheel schedules lock
+
+run: .venv/installed
+	$(BIN)/fedquorum run examples/demo.toml
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Installs the wheel and the git repository outside the checkout, and runs a network from each.
+wheel: .venv/installed-dev
+	$(BIN)/pytest tests/installed.py
+
+schedules: .venv/installed
+	$(BIN)/python -m fedquorum.sim.schedules --count 100000
+
+# Needs uv. It keeps the versions that the lock has; add --upgrade to raise them.
+lock:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(LOCK) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet $(LOCK) --editable '.[dev]'
+	touch $@
