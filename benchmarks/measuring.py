@@ -1,0 +1,72 @@
+"""Time and memory of a command that prints a line for each round."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+JOB = Path(__file__).with_name("job.toml")
+FEDQUORUM = (sys.executable, "-m", "fedquorum")
+
+
+@dataclass
+class Watched:
+    ends: dict[int, float] = field(default_factory=dict)
+    """Seconds from the launch until each round's line."""
+    memory: dict[int, int] = field(default_factory=dict)
+    """The proportional set size of all processes together, after some rounds."""
+    accuracy: float = 0.0
+    seconds: float = 0.0
+
+    def round_seconds(self, after: int, through: int) -> float:
+        return (self.ends[through] - self.ends[after]) / (through - after)
+
+
+def watch(command: Sequence[object], memory_after: Container[int] = ()) -> Watched:
+    """Reading the memory takes time too, so keep those rounds out of what is timed."""
+    watched, launch = Watched(), time.perf_counter()
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            if found := re.match(r"round +(\d+)(?:.*accuracy +([\d.]+)%)?", line):
+                number = int(found[1])
+                watched.ends[number] = time.perf_counter() - launch
+                watched.accuracy = float(found[2] or "nan")
+                if number in memory_after:
+                    watched.memory[number] = _memory_of(process)
+        if process.wait():
+            raise SystemExit(f"failed: {command}")
+    watched.seconds = time.perf_counter() - launch
+    return watched
+
+
+def _memory_of(parent: psutil.Process) -> int:
+    total = 0
+    for process in (parent, *parent.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder for one run and its keys. It is on this disk, as /tmp may be in memory."""
+    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as name:
+        os.environ["XDG_STATE_HOME"] = str(Path(name, "state").resolve())
+        yield Path(name, "run")
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

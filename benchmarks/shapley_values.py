@@ -1,0 +1,92 @@
+"""Exact Shapley values: by accuracy beside pyDVL's, and by trajectory beside the Gram matrix."""
+
+import json
+import subprocess
+import time
+from argparse import ArgumentParser
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from measuring import JOB, print_row, scratch, spread
+
+from fedquorum.config.loading import load_config
+from fedquorum.learning.batches import Schedule
+from fedquorum.learning.state import layout_of
+from fedquorum.learning.task import load_task
+from fedquorum.learning.training import Lesson
+from fedquorum.learning.valuation import shapley_values
+from fedquorum.learning.workbench import Workbench
+from fedquorum.scoring.trajectory import gram, trajectory_values
+
+RESNET_18 = 11_181_642
+
+
+def timed(work):
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def first_round(mnist: str):
+    config = load_config(JOB, {"data.path": mnist, "data.validation": 1000})
+    task = load_task(config)
+    model = task.build_model()
+    bench, updates = Workbench(deepcopy(model), layout_of(model)), []
+    start = bench.read()
+    for device, shard in task.shards.items():
+        schedule = Schedule.of(len(shard), config.training)
+        Lesson(bench, task, config.training, shard, schedule, device).descend(start)
+        updates.append(deepcopy(bench.model.state_dict()))
+    return model, updates, *task.validation(0).batch(torch.arange(1000))
+
+
+def by_accuracy(mnist: str, python: str, repeats: int) -> None:
+    model, updates, inputs, targets = first_round(mnist)
+    game = {"start": model.state_dict(), "updates": updates, "inputs": inputs, "targets": targets}
+    with scratch() as file:
+        torch.save(game, file)
+        for caching in ("uncached", "cached"):
+            pairs, difference = [], 0.0
+            for _ in range(repeats):
+                command = [python, Path(__file__).with_name("pydvl_peer.py"), file, caching]
+                peer = json.loads(subprocess.check_output(command))
+                estimate, seconds = timed(partial(shapley_values, model, updates, inputs, targets))
+                pairs.append((seconds, peer["seconds"]))
+                difference = max(difference, abs(estimate.values - peer["values"]).max())
+            ours, theirs = np.transpose(pairs)
+            print_row(
+                f"pyDVL, {caching}",
+                spread(theirs),
+                "ours",
+                spread(ours),
+                "ratio",
+                spread(theirs / ours),
+            )
+            print_row("largest difference", f"{difference:.1e}")
+
+
+def by_trajectory(repeats: int) -> None:
+    vectors = list(np.random.default_rng(0).standard_normal((17, RESNET_18), np.float32))
+    pairs = [
+        (
+            timed(lambda: gram(vectors))[1],
+            timed(lambda: trajectory_values(gram(vectors), "mean", seed=0))[1],
+        )
+        for _ in range(repeats)
+    ]
+    matrix, values = np.transpose(pairs)
+    print_row(
+        "Gram matrix", spread(matrix), "values", spread(values), "ratio", spread(values / matrix)
+    )
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("mnist", help="the folder of MNIST")
+    parser.add_argument("--pydvl", required=True, help="a Python that has pyDVL and PyTorch")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    by_accuracy(arguments.mnist, arguments.pydvl, arguments.repeats)
+    by_trajectory(3 * arguments.repeats)
