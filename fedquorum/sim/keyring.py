@@ -19,7 +19,6 @@ class Keyring:
     """
 
     def __init__(self, charter: Charter) -> None:
-        self._charter = charter
         self.path = user_state_path("fedquorum") / "runs" / charter.hash
 
     def create(self, keys: list[Key], config: Config) -> None:
@@ -33,9 +32,9 @@ class Keyring:
     def key(self, index: int) -> Key:
         return Key.load(self._key_path(index))
 
-    def signers(self) -> list[Signer]:
-        members = range(len(self._charter.genesis.members))
-        return [Signer(self._charter, self.key(index)) for index in members]
+    def signers(self, charter: Charter) -> list[Signer]:
+        """`charter` has the run's extensions so far, which signatures must cover."""
+        return [Signer(charter, self.key(index)) for index in range(len(charter.genesis.members))]
 
     def config(self) -> Config:
         if not self.path.is_dir():

@@ -67,7 +67,7 @@ class _Scribe:
         self._record = record
         self._charter = charter = setup.run.charter
         self._ledger = Ledger(charter, store, Evm(charter, store))
-        self._signers = setup.keyring.signers()
+        self._signers = setup.keyring.signers(charter)
         self._blobs = setup.run.node(0).blobs
         self._epoch = time.time() - time.monotonic()
 

@@ -73,7 +73,7 @@ def block_of(run, height, node=0):
 
 
 def signers_of(run):
-    return Keyring(run.charter).signers()
+    return Keyring(run.charter).signers(run.charter)
 
 
 def certify(signers, block, voters=(0, 1, 2), view=0):
