@@ -64,6 +64,11 @@ def scratch() -> Iterator[Path]:
         yield Path(name, "run")
 
 
+def timed(work):
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
 def spread(values: Sequence[float]) -> str:
     return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 from argparse import ArgumentParser
 from copy import deepcopy
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import JOB, print_row, scratch, spread
+from measuring import JOB, print_row, scratch, spread, timed
 
 from fedquorum.config.loading import load_config
 from fedquorum.learning.batches import Schedule
@@ -22,11 +21,6 @@ from fedquorum.learning.workbench import Workbench
 from fedquorum.scoring.trajectory import gram, trajectory_values
 
 RESNET_18 = 11_181_642
-
-
-def timed(work):
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
 
 
 def first_round(mnist: str):

@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -132,6 +132,10 @@ class _Launcher:
         own_listener = listeners.pop(index, None)
         for listener in listeners.values():
             listener.close()
+        # Nodes outnumber cores here. Without this hint of Linux's, each message would interrupt
+        # some node's training and empty its processor cache.
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         setup, config = self._setup, self._setup.config
         try:
             signer = Signer(self._charter, setup.keyring.key(index))
