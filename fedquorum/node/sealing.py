@@ -29,6 +29,8 @@ class Sealing:
         self.deadline = self._start + wait
         self._wake_at = float("inf")
         self._headers: dict[int, list[Signed]] = {}
+        self._heard_at: dict[int, float] = {}
+        self._receipt_at: dict[int, float] = {}
         self._awaiting_blob: dict[str, list[Signed]] = {}
         self._faults: dict[str, str | None] = {}
         self._held: dict[int, Signed] = {}
@@ -55,11 +57,14 @@ class Sealing:
     def receive(self, message: Signed) -> None:
         if message.kind is not Kind.UPDATE:
             raise RuleError("a message that belongs to a settlement")
-        context, device = self._context, message.sender
+        context, device, now = self._context, message.sender, self._context.host.now()
         header = context.ledger.header_of(message)
+        self._heard_at.setdefault(device, now)
         known = self._headers.setdefault(device, [])
         if any(message.body == other.body for other in known):
-            if device in self._held and self._held[device].body == message.body:
+            # A device repeats its header if it lacks receipts, but many peers may relay it at once.
+            is_held = device in self._held and self._held[device].body == message.body
+            if is_held and now >= self._receipt_at[device] + context.timing.retry / 2:
                 self._sign_receipt(message)
             return
         if len(known) == HEADERS_PER_DEVICE:
@@ -83,10 +88,13 @@ class Sealing:
 
     def relay(self, to: int, holding: Collection[bytes]) -> None:
         """Send a peer the headers that it lacks; it fetches their blobs itself."""
-        for known in self._headers.values():
+        context = self._context
+        # A newer header is most likely still on its way to the peer.
+        overdue = context.host.now() - context.timing.heartbeat / 2
+        for device, known in self._headers.items():
             for message in known:
-                if _mark(message) not in holding:
-                    self._context.post.forward(to, message)
+                if self._heard_at[device] <= overdue and _mark(message) not in holding:
+                    context.post.forward(to, message)
 
     def resend(self) -> None:
         """Headers are repeated by their devices, and relayed after each heartbeat."""
@@ -183,6 +191,7 @@ class Sealing:
 
     def _sign_receipt(self, header: Signed) -> None:
         context = self._context
+        self._receipt_at[header.sender] = context.host.now()
         receipt = context.signer.sign(Kind.RECEIPT, self._height, receipt_for(header))
         if header.sender == context.index:
             context.to_self.append(receipt)

@@ -201,6 +201,16 @@ def test_a_device_tries_until_f_plus_one_validators_have_signed_a_receipt():
     assert len(script.said(4, Kind.UPDATE)) == tries
 
 
+def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():
+    script = Script(5)
+    script.slow[1] = 60.0
+    script.start().world.run(5)
+    header, receipts = script.said(4, Kind.UPDATE)[0], len(script.said(0, Kind.RECEIPT))
+    for _ in range(10):
+        script.seats[0].node.receive(encode(header))
+    assert len(script.said(0, Kind.RECEIPT)) == receipts + 1
+
+
 def test_a_validator_that_missed_the_seal_fetches_the_updates_and_attests():
     script = Script(5, liars={1: "silent"})
     script.seats[1].node_type = type(
