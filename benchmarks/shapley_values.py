@@ -21,6 +21,7 @@ from fedquorum.learning.workbench import Workbench
 from fedquorum.scoring.trajectory import gram, trajectory_values
 
 RESNET_18 = 11_181_642
+PEER = Path(__file__).with_name("pydvl_peer.py")
 
 
 def first_round(mnist: str):
@@ -44,7 +45,7 @@ def by_accuracy(mnist: str, python: str, repeats: int) -> None:
         for caching in ("uncached", "cached"):
             pairs, difference = [], 0.0
             for _ in range(repeats):
-                command = [python, Path(__file__).with_name("pydvl_peer.py"), file, caching]
+                command = [python, "-Wignore", PEER, file, caching]
                 peer = json.loads(subprocess.check_output(command))
                 estimate, seconds = timed(partial(shapley_values, model, updates, inputs, targets))
                 pairs.append((seconds, peer["seconds"]))

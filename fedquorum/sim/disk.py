@@ -2,9 +2,9 @@
 
 from fedquorum.node.folder import RunFolder
 
-# Blocks, EVM state, logs and events, measured on runs of 10 to 100 devices and rounded up.
-CHAIN_BYTES_PER_ROUND = 12_000
-CHAIN_BYTES_PER_MEMBER_AND_ROUND = 1_200
+# Blocks, EVM state, logs and events, measured on runs of 4 and 50 devices and rounded up.
+CHAIN_BYTES_PER_ROUND = 16_000
+CHAIN_BYTES_PER_MEMBER_AND_ROUND = 2_000
 # A device keeps two models and its update.
 BLOBS_PER_DEVICE = 3
 

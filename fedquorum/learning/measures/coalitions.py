@@ -76,7 +76,7 @@ class _FirstLayer:
     layer: nn.Module
     inputs: Tensor
     activations: Tensor
-    """[player, the layer's output], with the samples on the last axis: that multiplies faster."""
+    """The layer's output for each player."""
     others: Sequence[tuple[Tensor, Tensor]]
     """Each other tensor of the model, with the players' values for it."""
 
@@ -91,7 +91,7 @@ class _FirstLayer:
         for block in rows.split(together) if len(rows) else ():
             torch.mm(block, self.activations.flatten(1), out=mixed[: len(block)].flatten(1))
             rest = [torch.tensordot(block, stacked, dims=1).unbind() for _, stacked in self.others]
-            for activation, *tensors in zip(mixed[: len(block)].movedim(-1, 1), *rest, strict=True):
+            for activation, *tensors in zip(mixed[: len(block)], *rest, strict=True):
                 for place, tensor in zip(places, tensors, strict=True):
                     place.copy_(tensor)
                 with _answering(self.layer, activation):
@@ -125,7 +125,7 @@ def _first_layer(
     def record(_layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
         received[:] = received or given
         is_same = given and torch.equal(given[0], received[0])
-        activations.append(output.movedim(0, -1).clone() if is_same else None)
+        activations.append(output.clone() if is_same else None)
 
     with layer.register_forward_hook(record):
         for update in updates:
@@ -144,11 +144,7 @@ def _first_layer(
     for parameter in layer.parameters():
         if parameter.requires_grad:
             parameter.fill_(torch.nan)
-    try:
-        error = (next(short_cut.outputs(everybody)) - expected).abs().max()
-    except RuntimeError:
-        # The model takes a view that needs the usual order of axes.
-        return None
+    error = (next(short_cut.outputs(everybody)) - expected).abs().max()
     return short_cut if error <= 1e-5 * expected.abs().max() else None
 
 
