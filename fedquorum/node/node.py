@@ -170,7 +170,7 @@ class Node:
         round_number = round_of(block.height)
         stage = self._validator.stage if self._validator and self._height == block.height else None
         if isinstance(stage, Settling) and block.settlement:
-            stage.recover_model(block.settlement)
+            stage.end(block.settlement)
         context.ledger.append(certified, execution)
         now = context.host.now()
         if stage and stage.ready_since is not None:

@@ -132,11 +132,13 @@ class Settling:
         self._store_model()
         return True
 
-    def recover_model(self, settlement: Settlement) -> None:
-        """Rebuild the model of a block that committed without this validator's vote."""
+    def end(self, settlement: Settlement) -> None:
+        """Rebuild the model if the block committed without this validator's vote."""
         if self._has_blobs and settlement.following.model not in self._context.blobs:
             self._aggregate(settlement.outcomes)
             self._store_model()
+        # Timers and cycles keep this object for many rounds, and with it a whole model.
+        self._model = None
 
     def _store_model(self) -> None:
         if self._model and self._model[1]:

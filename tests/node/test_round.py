@@ -1,5 +1,6 @@
 """The rules that close the protocol's known holes, one test each, on whole nodes."""
 
+import gc
 import math
 
 import pytest
@@ -199,6 +200,15 @@ def test_a_device_tries_until_f_plus_one_validators_have_signed_a_receipt():
     tries = len(script.said(4, Kind.UPDATE))
     script.world.run(3.5)
     assert len(script.said(4, Kind.UPDATE)) == tries
+
+
+def test_a_settled_round_lets_go_of_its_model():
+    script = Script(4).start().reach(1)
+    stages = [seat.node._validator.stage for seat in script.seats]
+    model = script.reach(2).seats[0].blobs.get(script.block(2).settlement.following.model)
+    for stage in stages:
+        assert stage.ready_since is not None
+        assert model not in gc.get_referents(*gc.get_referents(vars(stage)))
 
 
 def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():

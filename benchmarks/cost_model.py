@@ -1,0 +1,50 @@
+"""Fit a round's cost to what `scale.py networks --to FILE` saved, and try it on other sizes."""
+
+import json
+import sys
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+from measuring import print_row
+
+from fedquorum.node.wire import CHUNK_BYTES, CHUNKS_PER_REQUEST
+
+HELD_OUT = ((100, 4), (50, 16))
+
+
+def size_of(run: dict[str, float]) -> tuple[float, float]:
+    return run["nodes"], run["network.validators"]
+
+
+def counted(devices: float, validators: float, blob: float) -> dict[str, float]:
+    """What the protocol sends if nothing is repeated, without heartbeats."""
+    chunks, fetching = ceil(blob / CHUNK_BYTES), devices - validators
+    uploads = devices * (1 + chunks + validators)
+    downloads = fetching * (chunks + ceil(chunks / CHUNKS_PER_REQUEST))
+    return {
+        "messages": uploads + downloads + 6 * validators + 2,
+        "bytes": (devices + fetching) * blob,
+    }
+
+
+def main(path: str) -> None:
+    runs = json.loads(Path(path).read_text())
+    fitted = [run for run in runs if size_of(run) not in HELD_OUT]
+    terms = {"gas": lambda n, v: [1, n], "round": lambda n, v: [1, n, v, n * v]}
+    factors = {}
+    for name, of in terms.items():
+        rows = [of(*size_of(run)) for run in fitted]
+        factors[name] = np.linalg.lstsq(rows, [run[name] for run in fitted])[0]
+        print_row(name, *(f"{factor:.6g}" for factor in factors[name]))
+    print_row("devices", "validators", "figure", "model", "measured")
+    for run in runs:
+        size = size_of(run)
+        model = counted(*size, run["model_bytes"])
+        model |= {name: factors[name] @ of(*size) for name, of in terms.items()}
+        for name, value in model.items():
+            print_row(*size, name, f"{value:,.2f}", f"{run[name]:,.2f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
