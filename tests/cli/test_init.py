@@ -1,4 +1,5 @@
 import re
+import shlex
 
 import pytest
 
@@ -6,13 +7,14 @@ from fedquorum.cli.init import init
 from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError
 from fedquorum.learning.task import load_task
-from tests.support.tasks import everything, score, trained
+from tests.support.commands import fedquorum
+from tests.support.tasks import everything
 
 
-def test_the_starter_project_learns(tmp_path):
-    config, _ = init(tmp_path / "new" / "project")
-    task = load_task(load_config(config))
-    assert score(task, trained(task, 300)) > 0.9
+def test_the_starter_project_learns_with_the_command_that_init_suggests(tmp_path):
+    suggested = fedquorum("init", tmp_path / "new" / "my project").splitlines()[-1]
+    output = fedquorum(*shlex.split(suggested)[1:], "--out", tmp_path / "run")
+    assert float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) > 90
 
 
 def test_the_commented_suggestions_work(tmp_path):
