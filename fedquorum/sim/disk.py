@@ -18,4 +18,5 @@ def bytes_needed(run: RunFolder) -> int:
     per_round = (len(genesis.start.invited) + 1) * blob + chain
     devices = members - genesis.validators if copies == genesis.validators > 1 else 0
     per_device = BLOBS_PER_DEVICE * blob + genesis.rounds * chain // 2
-    return copies * (genesis.rounds * per_round + blob) + devices * per_device + blob
+    shared = sum(run.blobs.file(name).stat().st_size for name in run.blobs.hashes())
+    return copies * (genesis.rounds * per_round + blob) + devices * per_device + shared
