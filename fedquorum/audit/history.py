@@ -1,13 +1,11 @@
 """Every device's score, weight and shares in each round, read from the ledger's events."""
 
-import csv
-import io
 from collections.abc import Iterable
 
 import msgspec
 
 from fedquorum.audit.source import Source
-from fedquorum.audit.text import spreadsheet_text
+from fedquorum.audit.text import csv_text
 from fedquorum.chain.blocks import settle_height
 from fedquorum.chain.charter import Charter
 from fedquorum.contracts import bindings
@@ -85,15 +83,7 @@ def device_index(charter: Charter, device: str | int) -> int:
 
 
 def to_csv(rows: Iterable[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in rows:
-        values = msgspec.structs.astuple(row)
-        writer.writerow(
-            spreadsheet_text(each) if isinstance(each, str) else each for each in values
-        )
-    return text.getvalue()
+    return csv_text([COLUMNS, *map(msgspec.structs.astuple, rows)])
 
 
 def _rounds(source: Source, round_number: int | None) -> range:

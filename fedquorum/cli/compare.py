@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedquorum.cli.options import add_config_arguments, config_from
+from fedquorum.cli.tables import print_table, save
 from fedquorum.config.settings import Config
 
 if TYPE_CHECKING:
@@ -99,16 +100,14 @@ def _compare(
 
     from fedquorum.sim.compare.plots import draw
     from fedquorum.sim.compare.running import run_cells
-    from fedquorum.sim.compare.table import headline, records, tabulate, to_csv, to_json
+    from fedquorum.sim.compare.table import headline, records, tabulate
     from fedquorum.sim.workers import Workers
 
     workers = Workers(arguments.workers or Workers.local().processes, arguments.scheduler)
     with _progress_bar() as progress:
         results = run_cells(cells, arguments.out, workers, progress)
     rows = tabulate(cells, results, arguments.target)
-    texts = {"csv": to_csv(records(rows)), "json": to_json(records(rows))}
-    for suffix, text in texts.items():
-        (arguments.out / f"table.{suffix}").write_text(text, encoding="utf-8")
+    texts = save(records(rows), arguments.out / "table")
     draw(rows, headline(results), arguments.out)
     if arguments.format == "table":
         _print_table(rows, arguments.target)
@@ -133,21 +132,12 @@ def _progress_bar() -> Iterator["Progress"]:
 
 
 def _print_table(rows: Sequence["Row"], target: float) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
     names = [name for name in COLUMNS if any(name in row.means for row in rows)]
-    table = Table(
-        "scenario",
-        "strategy",
-        *(Column("\n".join(COLUMNS[name][0].rsplit(" ", 1)), justify="right") for name in names),
-        box=None,
-        pad_edge=False,
+    print_table(
+        ("scenario", "strategy"),
+        ("\n".join(COLUMNS[name][0].rsplit(" ", 1)) for name in names),
+        ([row.scenario, row.strategy, *(_entry(row, name) for name in names)] for row in rows),
     )
-    for row in rows:
-        table.add_row(row.scenario, row.strategy, *(_entry(row, name) for name in names))
-    # Wider than any table, so that no figure is ever cut short.
-    Console(width=1000, markup=False, highlight=False).print(table)
     seeds = len(rows[0].results)
     spread = f"Means and standard deviations over {seeds} seeds" if seeds > 1 else "One seed"
     print(f"\n{spread}. The target is {target:g}; a dash means that a run never reached it.")

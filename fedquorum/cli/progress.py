@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
 
+from fedquorum.audit.text import byte_size, counted
 from fedquorum.chain.charter import Charter
 from fedquorum.node.events import (
     Committed,
@@ -79,15 +80,15 @@ class Progress(Watcher):
             return
         charter, genesis = run.charter, run.charter.genesis
         _say(
-            f"{_count(len(genesis.members), 'node')}, {_count(charter.validators, 'validator')}, "
-            f"strategy {genesis.strategy}, {_count(genesis.rounds, 'round')}"
+            f"{counted(len(genesis.members), 'node')}, {counted(charter.validators, 'validator')}, "
+            f"strategy {genesis.strategy}, {counted(genesis.rounds, 'round')}"
         )
         if run.manifest.mode == "live" and not charter.tolerated:
             _say("With fewer than 4 validators, no faulty one is tolerated.")
         _say(f"Genesis {charter.hash}")
         needed, free = bytes_needed(run), shutil.disk_usage(run.path).free
-        warning = f", but only {_size(free)} is free" if needed > free else ""
-        _say(f"The run will take about {_size(needed)} of disk in {run.path}{warning}.")
+        warning = f", but only {byte_size(free)} is free" if needed > free else ""
+        _say(f"The run will take about {byte_size(needed)} of disk in {run.path}{warning}.")
 
     def serving(self, explorer: str, validators: Sequence[str]) -> None:
         self._say_once(f"Watch it at {explorer}; JSON-RPC at {' '.join(validators)}", prefix="")
@@ -171,7 +172,7 @@ class Progress(Watcher):
         if "seal" in seconds:
             columns.append(f"consensus {seconds['seal'] + seconds.get('settle', 0):.3f} s")
         if changes := sum(figures.views.values()):
-            columns.append(_count(changes, "view change"))
+            columns.append(counted(changes, "view change"))
         if settled.missing:
             more = ", ..." if len(settled.missing) > MOST_NAMES else ""
             columns.append(f"(without {charter.names(settled.missing[:MOST_NAMES])}{more})")
@@ -212,14 +213,6 @@ def _quality(metrics: dict[str, float | None]) -> str:
         if (value := metrics.get(name)) is not None:
             return f"{name} {value:.4f}"
     return "accuracy      -"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):.0f} MB"
 
 
 def _say(text: str) -> None:

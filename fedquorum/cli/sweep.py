@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from fedquorum.cli.tables import print_table, save
 from fedquorum.config.loading import parse_assignment
 from fedquorum.errors import InputError
-
-if TYPE_CHECKING:
-    from fedquorum.sim.compare.sweep import Cost
+from fedquorum.sim.compare.sweep import Cost
+from fedquorum.sim.compare.sweep_plot import draw_sweep
 
 # A figure's heading, the factor on its value, and its decimals.
 COLUMNS = {
@@ -36,29 +35,21 @@ def ranges_from(texts: Sequence[str]) -> dict[str, list[str]]:
     return ranges
 
 
-def present(costs: Sequence["Cost"], folder: Path, form: str) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from fedquorum.sim.compare.sweep_plot import draw_sweep
-    from fedquorum.sim.compare.table import to_csv, to_json
-
+def present(costs: Sequence[Cost], folder: Path, form: str) -> None:
     records = [cost.record() for cost in costs]
-    texts = {"csv": to_csv(records), "json": to_json(records)}
-    for suffix, text in texts.items():
-        (folder / f"sweep.{suffix}").write_text(text, encoding="utf-8")
+    texts = save(records, folder / "sweep")
     draw_sweep(costs, folder / "sweep.png")
     if form in texts:
         print(texts[form], end="")
         return
     labels = [*costs[0].point.settings, "strategy", "scenario", "seed"]
-    headings = (Column(heading, justify="right") for heading, _, _ in COLUMNS.values())
-    table = Table(*labels, *headings, box=None, pad_edge=False)
-    for cost, record in zip(costs, records, strict=True):
-        figures = (
-            f"{factor * cost.figures[name]:.{decimals}f}"
-            for name, (_, factor, decimals) in COLUMNS.items()
-        )
-        table.add_row(*(str(record[label]) for label in labels), *figures)
-    Console(width=1000, markup=False, highlight=False).print(table)
+    rows = (
+        [str(record[label]) for label in labels]
+        + [
+            f"{scale * cost.figures[name]:.{digits}f}"
+            for name, (_, scale, digits) in COLUMNS.items()
+        ]
+        for cost, record in zip(costs, records, strict=True)
+    )
+    print_table(labels, (heading for heading, _, _ in COLUMNS.values()), rows)
     print("\nMeans for a round, without the first.")

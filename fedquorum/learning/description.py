@@ -27,6 +27,10 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     scaling: Scaling | None = None
     categories: tuple[str, ...] = ()
 
+    @property
+    def width(self) -> int:
+        return len(self.categories) or 1
+
 
 class Inputs(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     shape: tuple[Count, ...]

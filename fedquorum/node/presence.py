@@ -19,9 +19,6 @@ class Presence:
         if finished:
             self.finished.add(member)
 
-    def has_heard(self, member: int) -> bool:
-        return member in self._due
-
     def due(self, member: int) -> float:
         """When the member counts as silent, unless it is heard before."""
         return self._due.get(member, self._first_due)

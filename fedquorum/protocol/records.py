@@ -57,7 +57,7 @@ class Outcome(Record, frozen=True):
 
     standing: Standing
     reason: str
-    """The rule that left it out, in words; empty if it was selected."""
+    """The rule that left it out; empty if it was selected. Audits compare it: reword none."""
     criteria: tuple[Natural, Natural, Natural, Natural]
     """The capped inputs of its score: loss advantage, samples, compute share and age."""
     score: Natural

@@ -17,6 +17,10 @@ class Fairness:
     selection_rates: tuple[float, ...]
     """The share of the rounds in which each device's update was used."""
 
+    @property
+    def of_losses(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if name != "selection_rates"}
+
 
 def fairness(
     losses: Sequence[float], samples: Sequence[int], selections: Sequence[Sequence[bool]]

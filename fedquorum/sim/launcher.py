@@ -9,7 +9,6 @@ import os
 import shutil
 import signal
 import socket
-import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from fedquorum.node.member import run_member
 from fedquorum.node.process import Wiring
 from fedquorum.node.transport import Endpoint, external_endpoints
 from fedquorum.node.web import LOOPBACK, url_of
-from fedquorum.sim.failures import describe
+from fedquorum.sim.failures import ending_process
 from fedquorum.sim.faults import CRASHES, crash_trigger, node_type, slowed
 from fedquorum.sim.forking import fork
 from fedquorum.sim.setup import Setup, prepared
@@ -137,7 +136,7 @@ class _Launcher:
         with suppress(AttributeError, OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         setup, config = self._setup, self._setup.config
-        try:
+        with ending_process(errors.send_bytes):
             signer = Signer(self._charter, setup.keyring.key(index))
             endpoints = [
                 Endpoint(LOOPBACK, port, *log_in(signer, broker))
@@ -157,12 +156,6 @@ class _Launcher:
                 node_type=node_type(faults),
                 observe=crash_trigger(crash),
             )
-        except BaseException as error:
-            errors.send_bytes(describe(error).encode())
-            os._exit(1)
-        # The network and worker threads hold nothing that needs closing.
-        sys.stdout.flush()
-        os._exit(0)
 
     def _watch(self) -> None:
         give_up_at = float("inf")

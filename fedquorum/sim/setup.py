@@ -9,6 +9,7 @@ from typing import Literal
 from fedquorum.chain.charter import Charter, genesis_document
 from fedquorum.chain.keys import Key
 from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.store import Store
 from fedquorum.config.loading import flat, to_table
 from fedquorum.config.settings import Config
 from fedquorum.contracts.bindings import CODE_HASH
@@ -27,31 +28,42 @@ COMMANDS: dict[Mode, str] = {"live": "run", "simulated": "simulate"}
 
 
 @dataclass(frozen=True)
-class Setup:
+class Ready:
+    """A run that can begin or go on, on one machine or across hosts."""
+
     config: Config
     task: Task
     strategy: Strategy
     run: RunFolder
-    keyring: Keyring
 
     def learner(self, device: int) -> TorchLearner:
         genesis = self.run.charter.genesis
         frozen = self.run.blobs.get(genesis.frozen) if genesis.frozen else None
         return TorchLearner(self.config, self.task, genesis, self.strategy, device, frozen)
 
+    def open_chain(self) -> Store:
+        return self.run.longest_chain()
+
     def head(self) -> Ledger:
-        """Where the furthest copy of the chain stands; its store is closed."""
-        with self.run.longest_chain() as store:
+        """Where the chain stands; its store is closed."""
+        with self.open_chain() as store:
             return Ledger(self.run.charter, store)
 
     def stretches(self) -> Iterator[None]:
-        """Yield once for each genesis that has to be run, extending the run as the config asks."""
-        if self.config.rounds == self.run.charter.genesis.rounds or not self.head().finished:
+        """Yield for each genesis to run. All parties derive one extension from the last block."""
+        if self.config.rounds <= self.run.charter.genesis.rounds or not self.head().finished:
             yield
         if self.config.rounds > self.run.charter.genesis.rounds:
             head = self.head()
             self.run.extend(self.run.charter.extended(head.parent, head.state, self.config.rounds))
             yield
+
+
+@dataclass(frozen=True)
+class Setup(Ready):
+    """All members run on this machine."""
+
+    keyring: Keyring
 
 
 @contextmanager

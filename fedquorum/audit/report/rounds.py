@@ -150,7 +150,7 @@ class Rounds:
         if not known:
             return {}
         fair = fairness([loss for loss, _ in known], [samples for _, samples in known], ())
-        return {name: value for name, value in vars(fair).items() if isinstance(value, float)}
+        return fair.of_losses
 
     def _join(self, number: int) -> Round:
         recorded, log = self._recorded[number - 1], self.logs.rounds[number]

@@ -1,14 +1,12 @@
 """A whole run's figures, as JSON and CSV."""
 
-import csv
-import io
 from typing import Any
 
 import msgspec
 
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.timing import PARTS
-from fedquorum.audit.text import spreadsheet_text
+from fedquorum.audit.text import csv_text
 
 SUMMED = (
     *(f"{part}_seconds" for part in ("wall", *PARTS)),
@@ -83,12 +81,7 @@ def to_json(rounds: Rounds) -> str:
 
 def to_csv(rounds: Rounds) -> str:
     """A row for each round. Every heading that a user names has a prefix."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["round", *rounds.columns])
-    for record in _records(rounds):
-        writer.writerow(spreadsheet_text(v) if isinstance(v, str) else v for v in record.values())
-    return text.getvalue()
+    return csv_text([["round", *rounds.columns], *(row.values() for row in _records(rounds))])
 
 
 def _records(rounds: Rounds) -> list[dict[str, Any]]:

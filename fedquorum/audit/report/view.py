@@ -9,19 +9,20 @@ from fedquorum.audit.report.charts import COLOURS, TIME_PARTS, charts, labels
 from fedquorum.audit.report.incidents import logged_incidents
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.summary import device_totals, latest, totals
+from fedquorum.audit.text import byte_size, counted
 
 
 def view(rounds: Rounds) -> dict[str, Any]:
     charter, summed = rounds.run.charter, totals(rounds)
     genesis, done = charter.genesis, len(rounds.settled)
-    size = f"{_count(len(genesis.members), 'device')}, {_count(charter.validators, 'validator')}"
+    size = f"{counted(len(genesis.members), 'device')}, {counted(charter.validators, 'validator')}"
     wall = summed.get("wall_seconds") or 1
     return {
         "title": rounds.run.path.resolve().name,
         "subtitle": f"{rounds.run.manifest.mode.capitalize()} run of {genesis.strategy} · {size}",
         "genesis": charter.hash,
         "is_complete": done == genesis.rounds,
-        "progress": f"{done} of {_count(genesis.rounds, 'round')} settled",
+        "progress": f"{done} of {counted(genesis.rounds, 'round')} settled",
         "headlines": [
             {"label": label, "value": value, "note": note}
             for label, value, note in _headlines(rounds, summed)
@@ -58,10 +59,10 @@ def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, 
                 note = f"{_duration(seconds / timed)} a round"
                 yield f"Time in {key}", f"{seconds / wall:.1%}", note
     if "bytes" in summed:
-        yield "Data sent", _size(summed["bytes"]), f"in {summed['messages']:,} messages"
+        yield "Data sent", byte_size(summed["bytes"]), f"in {summed['messages']:,} messages"
     if rounds.settled:
         count = sum(len(each.incidents) for each in rounds.settled)
-        yield "Incidents", f"{count:,}", _count(summed["view_changes"], "view change")
+        yield "Incidents", f"{count:,}", counted(summed["view_changes"], "view change")
 
 
 def _notes(rounds: Rounds) -> Iterator[str]:
@@ -80,7 +81,7 @@ def _notes(rounds: Rounds) -> Iterator[str]:
             "training counts as waiting for devices, and their traffic is not counted."
         )
     if untimed := sum("wall_seconds" not in each.figures for each in rounds.settled[:-1]):
-        yield f"The logs give no times for {_count(untimed, 'round')}."
+        yield f"The logs give no times for {counted(untimed, 'round')}."
     if not logs.simulated and not charter.tolerated:
         yield "With fewer than 4 validators, no faulty one is tolerated."
     if done < charter.genesis.rounds:
@@ -88,16 +89,8 @@ def _notes(rounds: Rounds) -> Iterator[str]:
             yield f"Round {done + 1}, not yet settled: {incident.text}"
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _duration(seconds: float) -> str:
     for unit, length, least in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.9995)):
         if seconds >= least:
             return f"{seconds / length:.3g} {unit}"
     return f"{1000 * seconds:.3g} ms"
-
-
-def _size(size: float) -> str:
-    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -110,12 +110,12 @@ class Table:
             )
         if not columns:
             raise InputError(f"{self._sheets[0].name} has no column to learn {self._target!r} from")
-        return Inputs((sum(map(_width, columns)),), columns=tuple(columns))
+        return Inputs((sum(column.width for column in columns),), columns=tuple(columns))
 
     def encode(self, inputs: Inputs) -> Fetch:
         rows, width = (
             sum(len(sheet.lines) for sheet in self._sheets),
-            sum(map(_width, inputs.columns)),
+            sum(column.width for column in inputs.columns),
         )
         if 4 * rows * width > LARGEST_SOURCE:
             raise InputError(
@@ -130,7 +130,7 @@ class Table:
             else:
                 values = self._numbers(column.name)[:, None]
                 matrix[:, start] = standardise(values, Inputs((1,), column.scaling))[:, 0]
-            start += _width(column)
+            start += column.width
         return fetch_from(torch.from_numpy(matrix))
 
     def _cells(self, name: str) -> list[NDArray[Any]]:
@@ -170,7 +170,3 @@ class Table:
                 break
             row -= len(sheet.lines)
         return f"{sheet.place(row, name)}: {sheet.columns[name][row][:40]!r}"
-
-
-def _width(column: Column) -> int:
-    return len(column.categories) or 1

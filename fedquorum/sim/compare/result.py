@@ -118,7 +118,7 @@ class _Log:
         with np.errstate(all="ignore"):
             fair = fairness(losses, self._sizes, self._selections)
         figures = self._curve.get(config.rounds, {}) | self._times
-        figures |= {name: value for name, value in vars(fair).items() if isinstance(value, float)}
+        figures |= fair.of_losses
         if self._personal:
             figures["personal_accuracy"] = float(np.mean(list(self._personal.values())))
         attackers, ending = attackers_of(config), np.mean(self._ending, axis=0) / ONE

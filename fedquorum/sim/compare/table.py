@@ -1,14 +1,10 @@
 """A comparison's table: for each scenario and strategy, the mean and spread over the seeds."""
 
-import csv
-import io
-import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from fedquorum.audit.text import spreadsheet_text
 from fedquorum.protocol.work import Metrics
 from fedquorum.sim.compare.grid import Cell
 from fedquorum.sim.compare.result import Result
@@ -61,19 +57,6 @@ def records(rows: Sequence[Row]) -> list[dict[str, object]]:
         }
         for row in rows
     ]
-
-
-def to_json(flat: Sequence[Mapping[str, object]]) -> str:
-    return json.dumps(flat, indent=2) + "\n"
-
-
-def to_csv(flat: Sequence[Mapping[str, object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [spreadsheet_text(value) if isinstance(value, str) else value for value in line]
-        for line in (flat[0], *(row.values() for row in flat))
-    )
-    return text.getvalue()
 
 
 def _figures(result: Result, target: float) -> Metrics:

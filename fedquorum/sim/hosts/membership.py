@@ -9,29 +9,24 @@ from typing import Any
 import msgspec
 
 from fedquorum.chain.charter import Charter, Signer
-from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.store import Store
-from fedquorum.config.settings import Config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.errors import InputError
-from fedquorum.learning.learner import TorchLearner, check_learning
+from fedquorum.learning.learner import check_learning
 from fedquorum.learning.state import layout_of
 from fedquorum.learning.task import Task, load_task
 from fedquorum.node.folder import NodeFolder, RunFolder, check_unused, locked
 from fedquorum.protocol.genesis import Hosts
-from fedquorum.protocol.strategy import Strategy, load_strategy
+from fedquorum.protocol.strategy import load_strategy
 from fedquorum.sim.founding import parts_file
 from fedquorum.sim.hosts.agreement import own_config
 from fedquorum.sim.hosts.genesis_folder import GenesisFolder, read_genesis
 from fedquorum.sim.hosts.key_folder import KeyFolder
+from fedquorum.sim.setup import Ready
 
 
 @dataclass(frozen=True)
-class Membership:
-    config: Config
-    task: Task
-    strategy: Strategy
-    run: RunFolder
+class Membership(Ready):
     keys: KeyFolder
     hosts: Hosts
 
@@ -51,27 +46,8 @@ class Membership:
     def folder(self) -> NodeFolder:
         return self.run.node(self.signer.index)
 
-    def learner(self) -> TorchLearner:
-        genesis = self.run.charter.genesis
-        frozen = self.run.blobs.get(genesis.frozen) if genesis.frozen else None
-        return TorchLearner(
-            self.config, self.task, genesis, self.strategy, self.signer.index, frozen
-        )
-
-    def head(self) -> Ledger:
-        """Where this party's chain stands; its store is closed."""
-        with Store(self.folder.chain, read_only=True) as store:
-            return Ledger(self.run.charter, store)
-
-    def stretches(self) -> Iterator[None]:
-        """Yield for each genesis to run. All parties derive one extension from the last block."""
-        run, rounds = self.run, self.config.rounds
-        if rounds <= run.charter.genesis.rounds or not self.head().finished:
-            yield
-        if rounds > run.charter.genesis.rounds:
-            head = self.head()
-            run.extend(run.charter.extended(head.parent, head.state, rounds))
-            yield
+    def open_chain(self) -> Store:
+        return Store(self.folder.chain, read_only=True)
 
 
 @contextmanager

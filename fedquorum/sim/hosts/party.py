@@ -3,10 +3,8 @@
 The member runs in a child process, whose threads and sockets all end with it.
 """
 
-import os
 import signal
 import socket
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -23,7 +21,7 @@ from fedquorum.node.events import Committed, Evaluated, EventReader, Settled
 from fedquorum.node.member import run_member
 from fedquorum.node.process import Wiring
 from fedquorum.node.web import LOOPBACK, url_of
-from fedquorum.sim.failures import describe
+from fedquorum.sim.failures import ending_process
 from fedquorum.sim.forking import fork
 from fedquorum.sim.hosts.membership import Membership, taken_up
 from fedquorum.sim.hosts.wiring import listen_for_members, wiring_of
@@ -100,14 +98,9 @@ def _run_stretch(
 
 
 def _live(member: Membership, wiring: Wiring, parent: Connection) -> None:
-    try:
-        network = member.config.network
-        run_member(member.run, member.signer, member.strategy, member.learner(), network, wiring)
-    except BaseException as error:
-        parent.send_bytes(FAILURE + describe(error).encode())
-        os._exit(1)
-    sys.stdout.flush()
-    os._exit(0)
+    with ending_process(lambda cause: parent.send_bytes(FAILURE + cause)):
+        learner, network = member.learner(member.signer.index), member.config.network
+        run_member(member.run, member.signer, member.strategy, learner, network, wiring)
 
 
 class _Log:

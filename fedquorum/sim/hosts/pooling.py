@@ -28,7 +28,7 @@ def pooled(cards: Sequence[Card]) -> Description:
         )
         for same in zip(*(each.columns for each in inputs), strict=True)
     )
-    width = sum(len(column.categories) or 1 for column in columns)
+    width = sum(column.width for column in columns)
     return Description(
         structs.replace(
             first.inputs,
