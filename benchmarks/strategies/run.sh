@@ -42,6 +42,8 @@ play() {
         fashion survivors $ROBUSTNESS --scenarios skewed,flipped-skewed,turncoat \
             --evaluate-every 15 --strategies "graded-shapley-value-only graded-shapley-ungraded
                 fedtsv leave-one-out cgsv afedsv multi-krum" ;;
+    runner-up)
+        fashion runner-up $ROBUSTNESS --strategies fedtsv --scenarios all --evaluate-every 15 ;;
     long)
         both long $ROBUSTNESS --rounds 100 --set training.steps=20 --strategies quorum \
             --scenarios plain,skewed --evaluate-every 100 ;;
@@ -80,8 +82,8 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- scenarios undefended presets survivors long fifty cnn grading \
-    grading-rivals grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- scenarios undefended presets survivors runner-up long fifty cnn \
+    grading grading-rivals grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done
