@@ -65,7 +65,7 @@ play() {
         mnist grading-ungraded examples/papers/grading.toml --rounds 30 --seeds 0 --target 0.89 \
             --strategies graded-shapley-ungraded --set rules.invited=10 ;;
     tv-fedavg)
-        mnist tv-fedavg examples/papers/tv-fedavg.toml --seeds 0 --target 0.8 \
+        mnist tv-fedavg examples/papers/tv-fedavg.toml --seeds 0 --target 0.9 \
             --strategies "tv-fedavg fedavg topsis vikor vikor-topsis tv-fedavg-equal-shares
                 tv-fedavg-data-shares per-fedavg pfedme" ;;
     fedtsv)
