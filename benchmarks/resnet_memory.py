@@ -5,7 +5,7 @@ from statistics import median
 
 from measuring import FEDQUORUM, print_row, scratch, watch
 
-ROUNDS, STRETCH = 21, 5
+ROUNDS, STRETCH = 13, 4
 SETTINGS = {
     "data.name": "image-folder",
     "data.validation": 32,
