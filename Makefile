@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := --constraint requirements.lock
 
-.PHONY: run test lint wheel schedules lock
+.PHONY: run test lint wheel schedules peers lock
 
 run: .venv/installed
 	$(BIN)/fedquorum run examples/demo.toml
@@ -23,6 +23,8 @@ wheel: .venv/installed-dev
 schedules: .venv/installed
 	$(BIN)/python -m fedquorum.sim.schedules --count 100000
 
+peers: .peers/flower/installed .peers/pydvl/installed
+
 # Needs uv. It keeps the versions that the lock has; add --upgrade to raise them.
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
@@ -35,4 +37,15 @@ lock:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet $(LOCK) --editable '.[dev]'
+	touch $@
+
+# Flower's typer and pyDVL's NumPy are too old for .venv, so each gets an environment of its own.
+# What that lacks, such as PyTorch and fedquorum, it finds in .venv.
+.peers/flower/installed: PEER = flwr==1.42.0
+.peers/pydvl/installed: PEER = pydvl==0.10.0
+.peers/%/installed: .venv/installed-dev
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(PEER)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@

@@ -1,11 +1,9 @@
 """Rounds, start-up and memory beside Flower's, and the audit beside the run that it checks."""
 
-import sys
 from argparse import ArgumentParser
 from collections import defaultdict
-from pathlib import Path
 
-from measuring import FEDQUORUM, JOB, Watched, print_row, scratch, spread, watch
+from measuring import FEDQUORUM, JOB, Watched, peer_command, print_row, scratch, spread, watch
 
 from fedquorum.node.folder import RunFolder
 from fedquorum.sim.compare.sweep import round_cost
@@ -40,9 +38,8 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("mnist", help="the folder of MNIST")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--flower", default=sys.executable, help="the Python that has Flower")
     arguments = parser.parse_args()
-    peer = [arguments.flower, Path(__file__).with_name("flower_peer.py"), arguments.mnist, ROUNDS]
+    peer = [*peer_command("flower"), arguments.mnist, ROUNDS]
     values, ratios = defaultdict(list), defaultdict(list)
     for _ in range(arguments.repeats):
         flower = figures_of(watch(peer, MEMORY_AFTER))

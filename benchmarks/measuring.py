@@ -18,6 +18,14 @@ JOB = Path(__file__).with_name("job.toml")
 FEDQUORUM = (sys.executable, "-m", "fedquorum")
 
 
+def peer_command(peer: str) -> list[object]:
+    """Starts a peer's script in the environment that `make peers` builds for it."""
+    python = JOB.parents[1] / ".peers" / peer / "bin" / "python"
+    if not python.exists():
+        raise SystemExit(f"{peer} is not installed: run `make peers`")
+    return [python, "-Wignore", JOB.with_name(f"{peer}_peer.py")]
+
+
 @dataclass
 class Watched:
     ends: dict[int, float] = field(default_factory=dict)

@@ -1,7 +1,4 @@
-"""pyDVL's exact Shapley values for the game in a file. Prints the values and seconds as JSON.
-
-pyDVL needs NumPy 1, so this runs in an interpreter of its own, with PyTorch.
-"""
+"""pyDVL's exact Shapley values for the game in a file. Prints the values and seconds as JSON."""
 
 import json
 import sys

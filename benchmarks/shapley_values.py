@@ -5,11 +5,10 @@ import subprocess
 from argparse import ArgumentParser
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import JOB, print_row, scratch, spread, timed
+from measuring import JOB, peer_command, print_row, scratch, spread, timed
 
 from fedquorum.config.loading import load_config
 from fedquorum.learning.batches import Schedule
@@ -21,7 +20,6 @@ from fedquorum.learning.workbench import Workbench
 from fedquorum.scoring.trajectory import gram, trajectory_values
 
 RESNET_18 = 11_181_642
-PEER = Path(__file__).with_name("pydvl_peer.py")
 
 
 def first_round(mnist: str):
@@ -37,7 +35,8 @@ def first_round(mnist: str):
     return model, updates, *task.validation(0).batch(torch.arange(1000))
 
 
-def by_accuracy(mnist: str, python: str, repeats: int) -> None:
+def by_accuracy(mnist: str, repeats: int) -> None:
+    command = peer_command("pydvl")
     model, updates, inputs, targets = first_round(mnist)
     game = {"start": model.state_dict(), "updates": updates, "inputs": inputs, "targets": targets}
     with scratch() as file:
@@ -45,8 +44,7 @@ def by_accuracy(mnist: str, python: str, repeats: int) -> None:
         for caching in ("uncached", "cached"):
             pairs, difference = [], 0.0
             for _ in range(repeats):
-                command = [python, "-Wignore", PEER, file, caching]
-                peer = json.loads(subprocess.check_output(command))
+                peer = json.loads(subprocess.check_output([*command, file, caching]))
                 estimate, seconds = timed(partial(shapley_values, model, updates, inputs, targets))
                 pairs.append((seconds, peer["seconds"]))
                 difference = max(difference, abs(estimate.values - peer["values"]).max())
@@ -80,8 +78,7 @@ def by_trajectory(repeats: int) -> None:
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("mnist", help="the folder of MNIST")
-    parser.add_argument("--pydvl", required=True, help="a Python that has pyDVL and PyTorch")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    by_accuracy(arguments.mnist, arguments.pydvl, arguments.repeats)
+    by_accuracy(arguments.mnist, arguments.repeats)
     by_trajectory(3 * arguments.repeats)
