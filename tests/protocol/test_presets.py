@@ -117,6 +117,27 @@ def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
     assert run.state.compute_shares[6:] == (ONE // 40,) * 4
 
 
+@pytest.mark.parametrize(
+    ("typical_gain", "gain", "stretch", "is_seated"),
+    [
+        (0.2, 0.24, 1.5, True),
+        (0.2, 0.2, 1.5, False),
+        (-0.2, -0.08, 1.5, False),
+        (0.0, 1.2, 3.5, True),
+        (0.0, 0.24, 3.5, False),
+    ],
+)
+def test_quorum_seats_the_only_holder_of_a_class_by_its_lead(
+    typical_gain, gain, stretch, is_seated
+):
+    outcomes = table("quorum").play(
+        trajectory=[typical_gain / 8] * 3 + [gain / 8],
+        confusion=[0.4, 0.4, 0.4, 1.4],
+        stretch=[1, 1, 1, stretch],
+    )
+    assert (3 in selected(outcomes)) == is_seated
+
+
 def seatings(offences):
     run = table("quorum")
     return [3 in selected(run.play(stretch=[1, 1, 1, 9 if bad else 1])) for bad in offences]

@@ -19,6 +19,9 @@ TOLERATED_DISRUPTION = 4
 STARK_STRETCH = Fraction(9, 4)
 STARK_CONFUSION = 5 * ONE // 4
 CHANCE_CONFUSION = ONE // 5
+# So can the only holder of a class, and the more so the longer it is left out. But it gains more
+# than the median update. A stark stretch can lead by chance, so it takes this much to excuse one.
+CLEAR_LEAD = 3 * ONE // 10
 # One offence costs its round alone. A second one soon after starts a probation, which ends at
 # most eight rounds after the last.
 OFFENCES_RETAINED = 8 * ONE // 10
@@ -62,12 +65,17 @@ def _offences(tally: Tally, original: ByDevice) -> Refusals:
     confusions = tally.figures["confusion"]
     confused = _in_medians({each: max(confusions[each], CHANCE_CONFUSION) for each in original})
     stretched = _in_medians({each: max(tally.figures["stretch"][each], 1) for each in original})
-    offences = {
-        device: DISRUPTIVE
-        for device in original
-        if confused[device] * stretched[device] > TOLERATED_DISRUPTION
-        and (confusions[device] > STARK_CONFUSION or stretched[device] > STARK_STRETCH)
-    }
+    typical_gain = max(0, median_high(original.values()))
+
+    def is_disruptive(device: int) -> bool:
+        if confused[device] * stretched[device] <= TOLERATED_DISRUPTION:
+            return False
+        lead = original[device] - typical_gain
+        if stretched[device] > STARK_STRETCH:
+            return lead <= CLEAR_LEAD
+        return confusions[device] > STARK_CONFUSION and lead <= 0
+
+    offences = dict.fromkeys(filter(is_disruptive, original), DISRUPTIVE)
     if clarity(original):
         offences |= {device: HARMFUL for device, gain in original.items() if gain < -TOLERATED_HARM}
     return offences
