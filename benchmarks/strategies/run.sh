@@ -32,7 +32,7 @@ play() {
     case $1 in
     scenarios)
         both scenarios $ROBUSTNESS --strategies quorum,fedavg-honest --scenarios all \
-            --evaluate-every 5 ;;
+            --evaluate-every 15 ;;
     undefended)
         both undefended $ROBUSTNESS --strategies fedavg --scenarios all --evaluate-every 15 ;;
     presets)
@@ -48,21 +48,19 @@ play() {
         both long $ROBUSTNESS --rounds 100 --set training.steps=20 --strategies quorum \
             --scenarios plain,skewed --evaluate-every 100 ;;
     fifty)
-        both fifty $ROBUSTNESS --nodes 50 --set training.steps=20 --seeds 0 --evaluate-every 15 \
-            --strategies quorum,fedavg-honest --scenarios skewed,flipped,turncoat,replay ;;
+        both fifty $ROBUSTNESS --nodes 50 --set training.steps=20 --seeds 8001 \
+            --strategies quorum,fedavg-honest --scenarios skewed,flipped,turncoat,replay \
+            --evaluate-every 15 ;;
     cnn)
-        mnist cnn $ROBUSTNESS --rounds 8 --set model.name=cnn --set training.steps=20 --seeds 0 \
+        mnist cnn $ROBUSTNESS --rounds 8 --set model.name=cnn --set training.steps=20 \
             --strategies quorum,fedavg-honest --scenarios plain,flipped,turncoat,replay \
-            --evaluate-every 8 ;;
+            --seeds 8001 --evaluate-every 8 ;;
     grading)
-        mnist grading examples/papers/grading.toml --strategies graded-shapley --seeds 0 \
-            --target 0.89 ;;
-    grading-rivals)
-        mnist grading-rivals examples/papers/grading.toml --rounds 30 --seeds 0 --target 0.89 \
+        mnist grading examples/papers/grading.toml --seeds 0 --target 0.89 \
             --strategies "graded-shapley graded-shapley-grade-only graded-shapley-value-only
                 s-fedavg afedsv shapfed fedavg" ;;
     grading-ungraded)
-        mnist grading-ungraded examples/papers/grading.toml --rounds 30 --seeds 0 --target 0.89 \
+        mnist grading-ungraded examples/papers/grading.toml --seeds 0 --target 0.89 \
             --strategies graded-shapley-ungraded --set rules.invited=10 ;;
     tv-fedavg)
         mnist tv-fedavg examples/papers/tv-fedavg.toml --seeds 0 --target 0.9 \
@@ -83,7 +81,7 @@ play() {
 }
 
 [ $# -gt 0 ] || set -- scenarios undefended presets survivors runner-up long fifty cnn \
-    grading grading-rivals grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
+    grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done
