@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := --constraint requirements.lock
 
-.PHONY: run test lint wheel schedules peers lock
+.PHONY: run test test-long lint wheel schedules peers lock
 
 run: .venv/installed
 	$(BIN)/fedquorum run examples/demo.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not long'
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

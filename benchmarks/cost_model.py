@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from measuring import print_row
 
-from fedquorum.node.wire import CHUNK_BYTES, CHUNKS_PER_REQUEST
+from fedquorum.net.wire import CHUNK_BYTES, CHUNKS_PER_REQUEST
 
 HELD_OUT = ((100, 4), (50, 16))
 

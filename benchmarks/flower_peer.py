@@ -22,10 +22,10 @@ def prepare(mnist: str, device: int | None):
     import torch
 
     from fedquorum.config.loading import load_config
+    from fedquorum.learning.runner import ModelRunner, pin_threads
     from fedquorum.learning.samples import Samples
     from fedquorum.learning.state import layout_of
     from fedquorum.learning.task import load_task
-    from fedquorum.learning.workbench import Workbench, pin_threads
 
     pin_threads()
     config = load_config(JOB, {"data.path": mnist})
@@ -33,27 +33,27 @@ def prepare(mnist: str, device: int | None):
     source = task.test() if device is None else task.shard(device)
     samples = Samples.of(*source.batch(torch.arange(len(source))))
     task, model = replace(task, shards={}, validations=(), test_samples=samples), task.build_model()
-    bench = Workbench(model, layout_of(model))
-    empty = bench.read()
-    return config, task, bench, samples, lambda arrays: replace(empty, parameters=arrays[0])
+    runner = ModelRunner(model, layout_of(model))
+    empty = runner.read()
+    return config, task, runner, samples, lambda arrays: replace(empty, parameters=arrays[0])
 
 
 def run_client(mnist: str, port: int, device: int) -> None:
     import flwr
 
     from fedquorum.learning.batches import Schedule
-    from fedquorum.learning.training import Lesson
+    from fedquorum.learning.local_training import LocalTraining
 
-    config, task, bench, samples, weights_of = prepare(mnist, device)
+    config, task, runner, samples, weights_of = prepare(mnist, device)
     schedule = Schedule.of(len(samples), config.training)
 
     class Client(flwr.client.NumPyClient):
         def fit(self, arrays, instructions):
             seed = instructions["round"] * CLIENTS + device
-            Lesson(bench, task, config.training, samples, schedule, seed).descend(
+            LocalTraining(runner, task, config.training, samples, schedule, seed).descend(
                 weights_of(arrays)
             )
-            return [bench.read().parameters], len(samples), {}
+            return [runner.read().parameters], len(samples), {}
 
     # Flower would back off for seconds from a server that is not up yet.
     while True:
@@ -69,13 +69,13 @@ def run_server(mnist: str, port: int, rounds: int) -> None:
 
     from fedquorum.learning.evaluation import metrics_of
 
-    _, task, bench, test, weights_of = prepare(mnist, None)
+    _, task, runner, test, weights_of = prepare(mnist, None)
 
     def evaluate(number, arrays, _):
         if not number:
             return None
         metrics = metrics_of(
-            task, bench.outputs(weights_of(arrays), bench.inputs(test)), test.targets
+            task, runner.outputs(weights_of(arrays), runner.inputs(test)), test.targets
         )
         print(f"round {number} accuracy {metrics['accuracy']:.2%}", flush=True)
         return metrics["loss"], {}
@@ -87,7 +87,7 @@ def run_server(mnist: str, port: int, rounds: int) -> None:
         accept_failures=False,
         evaluate_fn=evaluate,
         on_fit_config_fn=lambda number: {"round": number},
-        initial_parameters=flwr.common.ndarrays_to_parameters([bench.read().parameters]),
+        initial_parameters=flwr.common.ndarrays_to_parameters([runner.read().parameters]),
     )
     settings = flwr.server.ServerConfig(rounds)
     flwr.server.start_server(server_address=f"{HOST}:{port}", config=settings, strategy=strategy)

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from measuring import FEDQUORUM, print_row, scratch, spread, timed, watch
 
+from fedquorum.deploy.disk import bytes_needed
 from fedquorum.node.folder import RunFolder
-from fedquorum.sim.disk import bytes_needed
 
 ROUNDS, STRETCH, REPEATS = 1000, 200, 5
 URL = re.compile(r"http://[\d.:]+")

@@ -12,11 +12,11 @@ from measuring import JOB, peer_command, print_row, scratch, spread, timed
 
 from fedquorum.config.loading import load_config
 from fedquorum.learning.batches import Schedule
+from fedquorum.learning.local_training import LocalTraining
+from fedquorum.learning.runner import ModelRunner
 from fedquorum.learning.state import layout_of
 from fedquorum.learning.task import load_task
-from fedquorum.learning.training import Lesson
 from fedquorum.learning.valuation import shapley_values
-from fedquorum.learning.workbench import Workbench
 from fedquorum.scoring.trajectory import gram, trajectory_values
 
 RESNET_18 = 11_181_642
@@ -26,12 +26,12 @@ def first_round(mnist: str):
     config = load_config(JOB, {"data.path": mnist, "data.validation": 1000})
     task = load_task(config)
     model = task.build_model()
-    bench, updates = Workbench(deepcopy(model), layout_of(model)), []
-    start = bench.read()
+    runner, updates = ModelRunner(deepcopy(model), layout_of(model)), []
+    start = runner.read()
     for device, shard in task.shards.items():
         schedule = Schedule.of(len(shard), config.training)
-        Lesson(bench, task, config.training, shard, schedule, device).descend(start)
-        updates.append(deepcopy(bench.model.state_dict()))
+        LocalTraining(runner, task, config.training, shard, schedule, device).descend(start)
+        updates.append(deepcopy(runner.model.state_dict()))
     return model, updates, *task.validation(0).batch(torch.arange(1000))
 
 

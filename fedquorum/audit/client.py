@@ -9,7 +9,7 @@ from urllib.parse import urlsplit, urlunsplit
 import msgspec
 
 from fedquorum.audit.text import printable
-from fedquorum.chain.rpc_params import Code
+from fedquorum.chain.rpc.params import Code
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import Decoded
 

@@ -9,12 +9,12 @@ from msgspec import Struct
 from fedquorum.audit.history import Row, history
 from fedquorum.audit.source import Source
 from fedquorum.chain.blocks import Certified, seal_height, settle_height
-from fedquorum.chain.charter import Charter
 from fedquorum.chain.ledger import headers_in
-from fedquorum.chain.messages import Kind
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.errors import InputError, RuleError
 from fedquorum.node.events import EventReader, Rejected
 from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Attestation, Figures
 from fedquorum.protocol.settlement import medians
 from fedquorum.scoring.fixed import ONE
@@ -79,15 +79,15 @@ def explain(
 def _explain_round(
     source: Source, number: int, rows: Sequence[Row], rejections: Rejections
 ) -> Iterator[Explanation]:
-    charter = source.charter
-    indices = {member.name: index for index, member in enumerate(charter.genesis.members)}
+    spec = source.spec
+    indices = {member.name: index for index, member in enumerate(spec.genesis.members)}
     seal, settle = source.block(seal_height(number)), source.block(settle_height(number))
-    blocks = _facts(charter, seal), _facts(charter, settle)
+    blocks = _facts(spec, seal), _facts(spec, settle)
     headers, settlement = headers_in(seal.block.messages), settle.block.settlement
     places = {device: place for place, device in enumerate(headers)}
-    charter.check_quorum(settle.block.messages, Kind.ATTESTATION, settle_height(number))
+    spec.check_quorum(settle.block.messages, Kind.ATTESTATION, settle_height(number))
     attested = {
-        charter.name(message.sender): decode(message.body, Attestation).figures
+        spec.name(message.sender): decode(message.body, Attestation).figures
         for message in settle.block.messages
     }
     shapes = {tuple((name, len(each[name])) for name in sorted(each)) for each in attested.values()}
@@ -117,12 +117,12 @@ def _at(figures: Figures, place: int) -> dict[str, float]:
     return {name: figures[name][place] / ONE for name in sorted(figures)}
 
 
-def _facts(charter: Charter, certified: Certified) -> BlockFacts:
-    charter.check_certificate(certified)
+def _facts(spec: ChainSpec, certified: Certified) -> BlockFacts:
+    spec.check_certificate(certified)
     block, commits = certified.block, certified.commits
-    if block.proposer >= charter.validators:
+    if block.proposer not in spec.validators:
         raise RuleError("its proposer is no validator")
-    leader, signers = charter.name(block.proposer), (charter.name(vote.sender) for vote in commits)
+    leader, signers = spec.name(block.proposer), (spec.name(vote.sender) for vote in commits)
     return BlockFacts(
         block.height, block.digest, block.evm_hash, leader, commits[0].view, tuple(signers)
     )
@@ -133,5 +133,5 @@ def _rejections(source: Source) -> Rejections:
     for folder in source.run.validators() if source.run else ():
         for event in EventReader(folder.events).read():
             if isinstance(event, Rejected):
-                found[event.round, event.device][source.charter.name(folder.index)] = event.reason
+                found[event.round, event.device][source.spec.name(folder.index)] = event.reason
     return found

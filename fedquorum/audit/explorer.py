@@ -14,10 +14,11 @@ from fedquorum.audit.following import Follower
 from fedquorum.audit.report.detail import detail
 from fedquorum.audit.report.page import explorer_page, news
 from fedquorum.audit.report.rounds import Rounds
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc import http
+from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.errors import FedquorumError
-from fedquorum.node import web as node_web
 from fedquorum.node.folder import RunFolder
+from fedquorum.node.rpc import rpc_over
 
 # The page holds the rest of its policy, which a saved report needs as well.
 HEADERS = {
@@ -31,7 +32,7 @@ def application(run: RunFolder) -> web.Application:
     chain, explorer, page = Follower(run), _Explorer(run), cache(explorer_page)
     reader = ThreadPoolExecutor(1)
 
-    latest_rpc = lru_cache(maxsize=1)(node_web.rpc_over)
+    latest_rpc = lru_cache(maxsize=1)(rpc_over)
 
     def current_rpc() -> Rpc:
         chain.look()
@@ -47,7 +48,7 @@ def application(run: RunFolder) -> web.Application:
 
         return handle
 
-    app = node_web.application(current_rpc)
+    app = http.application(current_rpc)
     app.router.add_get("/", route(lambda _: page().encode(), "text/html"))
     app.router.add_get("/figures", route(explorer.figures, "application/json"))
     app.router.add_get("/rounds/{number:[0-9]{1,9}}", route(explorer.round, "application/json"))

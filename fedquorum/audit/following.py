@@ -22,7 +22,7 @@ class Follower:
         if time.monotonic() < self._next_look:
             return
         run = RunFolder(self.run.path)
-        if run.charter.documents != self.run.charter.documents:
+        if run.spec.documents != self.run.spec.documents:
             self.run = run
         if run.validators():
             longest, height = run.longest_chain(), -1

@@ -7,7 +7,7 @@ import msgspec
 from fedquorum.audit.source import Source
 from fedquorum.audit.text import csv_text
 from fedquorum.chain.blocks import settle_height
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.contracts import bindings
 from fedquorum.contracts.bindings import DEVICE_SETTLED, ROUND_SETTLED, word
 from fedquorum.errors import InputError, RuleError
@@ -41,9 +41,9 @@ def history(
     source: Source, device: str | int | None = None, round_number: int | None = None
 ) -> list[Row]:
     """The settled rounds' rows, by round and then in member order."""
-    charter = source.charter
-    count = len(charter.genesis.members)
-    devices = range(count) if device is None else [device_index(charter, device)]
+    spec = source.spec
+    count = len(spec.genesis.members)
+    devices = range(count) if device is None else [device_index(spec, device)]
     rounds = _rounds(source, round_number)
     if not rounds:
         return []
@@ -62,15 +62,15 @@ def history(
                 event = next(events, None)
                 if event is None or (event.round, event.device) != (end.round, index):
                     raise RuleError(f"it lacks an event of round {end.round}")
-                rows.append(_row(charter, event, end))
+                rows.append(_row(spec, event, end))
     except RuleError as error:
         raise InputError(f"{source.name} is damaged: {error}") from None
     return rows
 
 
-def device_index(charter: Charter, device: str | int) -> int:
+def device_index(spec: ChainSpec, device: str | int) -> int:
     """A text is a name if some member has it, and otherwise an index."""
-    names = [member.name for member in charter.genesis.members]
+    names = [member.name for member in spec.genesis.members]
     if isinstance(device, str) and device in names:
         return names.index(device)
     if (indices := list(map(str, range(len(names))))).count(str(device)):
@@ -88,7 +88,7 @@ def to_csv(rows: Iterable[Row]) -> str:
 
 def _rounds(source: Source, round_number: int | None) -> range:
     height = source.height
-    if height > source.charter.last_height:
+    if height > source.spec.last_height:
         raise InputError(f"{source.name} is damaged: it has more blocks than its genesis allows")
     settled = range(1, height // 2 + 1)
     if round_number is None:
@@ -99,10 +99,10 @@ def _rounds(source: Source, round_number: int | None) -> range:
     return range(round_number, round_number + 1)
 
 
-def _row(charter: Charter, event: bindings.DeviceSettled, end: bindings.RoundSettled) -> Row:
+def _row(spec: ChainSpec, event: bindings.DeviceSettled, end: bindings.RoundSettled) -> Row:
     return Row(
         round=event.round,
-        device=charter.name(event.device),
+        device=spec.name(event.device),
         score=event.score / ONE,
         shapley=event.shapley / ONE,
         weight=event.weight / ONE,
@@ -110,6 +110,6 @@ def _row(charter: Charter, event: bindings.DeviceSettled, end: bindings.RoundSet
         compute_share=event.compute_share / ONE,
         bandwidth_share=event.bandwidth_share / ONE,
         model_hash=end.model_hash,
-        leader=charter.name(end.leader),
+        leader=spec.name(end.leader),
         standing=event.standing.name.lower().replace("_", " "),
     )

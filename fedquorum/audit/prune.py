@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from fedquorum.chain.blocks import round_of
-from fedquorum.chain.charter import Charter
 from fedquorum.chain.ledger import headers_in
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.errors import InputError, RuleError
 from fedquorum.node.folder import RunFolder, locked
@@ -30,7 +30,7 @@ def prune(path: Path, keep: int) -> Pruned:
         run = RunFolder(path)
         with run.longest_chain() as store:
             through = max(run.manifest.pruned_through, store.height // 2 - keep)
-            dropped = _old_updates(run.charter, store, through)
+            dropped = _old_updates(run.spec, store, through)
         # First, so that no crash leaves an update missing that the manifest still promises.
         if through != run.manifest.pruned_through:
             run.save_manifest(structs.replace(run.manifest, pruned_through=through))
@@ -42,13 +42,13 @@ def prune(path: Path, keep: int) -> Pruned:
         return Pruned(through, files, size)
 
 
-def _old_updates(charter: Charter, store: Store, through: int) -> set[str]:
+def _old_updates(spec: ChainSpec, store: Store, through: int) -> set[str]:
     """An update can have the bytes of a model, or of a later update, and then it stays."""
-    old, needed = set(), {charter.geneses[0].start.model, charter.genesis.frozen}
+    old, needed = set(), {spec.geneses[0].start.model, spec.genesis.frozen}
     for height, certified in enumerate(store.blocks(), 1):
         block = certified.block
         try:
-            charter.check_certificate(certified)
+            spec.check_certificate(certified)
             if block.height != height:
                 raise RuleError("it is out of place")
             headers = {} if block.settlement else headers_in(block.messages)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from fedquorum.audit.findings import checking
-from fedquorum.audit.verify_blobs import Shelves
+from fedquorum.audit.verify_blobs import BlobCheck
 from fedquorum.audit.verify_figures import Remeasuring
 from fedquorum.chain.blocks import Block, Certified, round_of
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.messages import Kind
 from fedquorum.errors import RuleError
 from fedquorum.protocol.aggregation import aggregate
 from fedquorum.protocol.differences import check_same
 from fedquorum.protocol.encoding import hash_of
+from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Outcome, Settlement
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights, check_update
@@ -25,15 +25,15 @@ class Replay:
     def __init__(
         self,
         ledger: Ledger,
-        shelves: Shelves,
+        blobs: BlobCheck,
         strategy: Strategy | None,
         remeasuring: Remeasuring | None,
         pruned_through: int,
     ) -> None:
-        self._ledger, self._shelves, self._strategy = ledger, shelves, strategy
+        self._ledger, self._blobs, self._strategy = ledger, blobs, strategy
         self._remeasuring, self._pruned_through = remeasuring, pruned_through
-        self._genesis = ledger.charter.genesis
-        initial = shelves.require("model", ledger.state.model, None)
+        self._genesis = ledger.spec.genesis
+        initial = blobs.require("model", ledger.state.model, None)
         self._blob_size = len(initial)
         with checking("model"):
             self._model = self._well_formed(initial)
@@ -74,21 +74,21 @@ class Replay:
                 expected = ledger.settlement_from(block.messages, strategy, build_model)
                 check_same(claimed, expected, self._genesis.members)
             else:
-                ledger.charter.check_quorum(block.messages, Kind.ATTESTATION, block.height)
+                ledger.spec.check_quorum(block.messages, Kind.ATTESTATION, block.height)
                 _check_fit(claimed, len(self._genesis.members), round_of(block.height))
         if whole:
             self._remeasure(block)
             for device in sorted(self._unread):
                 self._update(device)
         if claimed.following.model != state.model:
-            blob = self._shelves.require("model", claimed.following.model, state.round)
+            blob = self._blobs.require("model", claimed.following.model, state.round)
             with checking("model", state.round):
                 self._previous, self._model = self._model, self._well_formed(blob)
 
     def _has_all_updates(self) -> bool:
         ledger = self._ledger
         return all(
-            self._shelves.find("update", header.update, ledger.state.round, ledger.charter.name(d))
+            self._blobs.find("update", header.update, ledger.state.round, ledger.spec.name(d))
             for d, header in ledger.sealed.items()
         )
 
@@ -103,10 +103,10 @@ class Replay:
 
     def _update(self, device: int) -> Weights:
         header, number = self._ledger.sealed[device], self._ledger.state.round
-        place = "update", header.update, number, self._ledger.charter.name(device)
+        place = "update", header.update, number, self._ledger.spec.name(device)
         # A pruning that was cut short leaves an update in some copies only.
-        blob = self._shelves.find(*place) if number <= self._pruned_through else None
-        blob = blob or self._shelves.require(*place)
+        blob = self._blobs.find(*place) if number <= self._pruned_through else None
+        blob = blob or self._blobs.require(*place)
         self._unread.discard(device)
         with checking("update", number, place[-1]):
             if not header.size == len(blob) == self._blob_size:

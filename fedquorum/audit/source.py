@@ -12,9 +12,9 @@ from typing import Annotated, Self
 import msgspec
 
 from fedquorum.audit.client import MOST_ANSWER_BYTES, Client, ServerError
-from fedquorum.chain import rpc_params as params
 from fedquorum.chain.blocks import Certified
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.rpc import params
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import Log
 from fedquorum.errors import InputError, RuleError, RunError
@@ -34,7 +34,7 @@ class Source(ABC):
     """For one thread at a time."""
 
     name: str
-    charter: Charter
+    spec: ChainSpec
     run: RunFolder | None
     """The folder, with the nodes' own logs; None behind a URL."""
 
@@ -90,7 +90,7 @@ class FolderSource(Source):
 
     def __init__(self, run: RunFolder, store: Store | None = None) -> None:
         """Read `store`, or the validator's copy that has come furthest."""
-        self.run, self.charter = run, run.charter
+        self.run, self.spec = run, run.spec
         self.store = store or run.longest_chain()
         self.name = self.store.name
 
@@ -132,7 +132,7 @@ class RemoteSource(Source):
         self._client = Client(url)
         try:
             documents = self._client.call(_Documents, "fedquorum_genesis")
-            self.charter = Charter([text.encode() for text in documents])
+            self.spec = ChainSpec([text.encode() for text in documents])
         except BaseException as error:
             self.close()
             if isinstance(error, RuleError):
@@ -182,7 +182,7 @@ class RemoteSource(Source):
 
     def blob(self, blob_hash: str) -> bytes | None:
         # Base64 takes a third more.
-        most = MOST_ANSWER_BYTES + _largest_blob(self.charter.genesis.layout) * 4 // 3
+        most = MOST_ANSWER_BYTES + _largest_blob(self.spec.genesis.layout) * 4 // 3
         content: bytes | None = self._client.call(
             bytes | None,  # type: ignore[arg-type]
             "fedquorum_getBlob",

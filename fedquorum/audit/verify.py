@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from fedquorum.audit.findings import Fault, FaultError, Findings, Offence, Verdict, checking
 from fedquorum.audit.replay import Replay
 from fedquorum.audit.source import RemoteSource, is_url
-from fedquorum.audit.verify_blobs import Shelves
+from fedquorum.audit.verify_blobs import BlobCheck
 from fedquorum.audit.verify_chain import Copy, agreed_block, check_stored, open_copies
 from fedquorum.audit.verify_figures import BY_ARRIVAL, MakeMeasure, Remeasuring
 from fedquorum.audit.verify_genesis import check_identity, check_start
@@ -60,30 +60,30 @@ class _Audit:
         self._copies: list[Copy] = []
         if is_url(location):
             remote = stack.enter_context(RemoteSource(str(location)))
-            self._copies, charter = [Copy(remote, remote.height, executes=True)], remote.charter
+            self._copies, spec = [Copy(remote, remote.height, executes=True)], remote.spec
         else:
             self._run = RunFolder(Path(location))
-            charter = self._run.charter
+            spec = self._run.spec
             if not self._run.validators():
                 raise InputError(f"{location} holds no validator's chain")
-        self._charter = charter
+        self._spec = spec
         # On disk, so that memory stays level however long the run is.
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="fedquorum-audit-")))
         store = stack.enter_context(Store(scratch / "replay.sqlite"))
-        self._ledger = Ledger(charter, store, Evm(charter, store))
-        self._lacks_parts = charter.genesis.parts_code is not None and parts_file is None
+        self._ledger = Ledger(spec, store, Evm(spec, store))
+        self._lacks_parts = spec.genesis.parts_code is not None and parts_file is None
         self._logged = Logged(0, [])
         self._offences: tuple[Offence, ...] = ()
         self._remeasuring: Remeasuring | None = None
         self._pruned: Sequence[int] = ()
         self._figures: Sequence[str] | None = None
-        self._height, self._digest = 0, charter.hash
+        self._height, self._digest = 0, spec.hash
 
     def carry_out(self, make_measure: MakeMeasure | None) -> None:
-        charter, run, ledger = self._charter, self._run, self._ledger
-        first = charter.geneses[0]
+        spec, run, ledger = self._spec, self._run, self._ledger
+        first = spec.geneses[0]
         with checking("genesis"):
-            check_identity(charter, self._pinned)
+            check_identity(spec, self._pinned)
         if self._parts_file and first.parts_code is None:
             raise InputError(f"this run has no parts of its own, so it needs no {self._parts_file}")
         strategy = None if self._lacks_parts else load_strategy(first, self._parts_file)
@@ -96,12 +96,12 @@ class _Audit:
             self._logged = read_logs(run)
             self._copies = open_copies(run, self._stack)
 
-        shelves = Shelves(self._copies[0].source, self._copies)
-        frozen = shelves.require("frozen tensors", first.frozen, None) if first.frozen else None
+        blobs = BlobCheck(self._copies[0].source, self._copies)
+        frozen = blobs.require("frozen tensors", first.frozen, None) if first.frozen else None
         if make_measure and strategy and strategy.figures:
-            self._remeasuring = Remeasuring(charter, make_measure(first, strategy, frozen))
+            self._remeasuring = Remeasuring(spec, make_measure(first, strategy, frozen))
         pruned_through = self._copies[0].source.pruned_through
-        replay = Replay(ledger, shelves, strategy, self._remeasuring, pruned_through)
+        replay = Replay(ledger, blobs, strategy, self._remeasuring, pruned_through)
         self._pruned = replay.pruned
         for height in range(1, max(copy.height for copy in self._copies if copy.executes) + 1):
             holders = [copy for copy in self._copies if copy.height >= height]
@@ -111,8 +111,8 @@ class _Audit:
                     check_stored(copy, height, execution)
             self._height, self._digest = height, ledger.parent
         self._check_devices_ahead()
-        shelves.check_rest()
-        self._offences = proven_offences(charter, self._logged)
+        blobs.check_rest()
+        self._offences = proven_offences(spec, self._logged)
 
     def _check_devices_ahead(self) -> None:
         """A certified block that only devices hold proves that the validators' copies were cut."""
@@ -122,9 +122,9 @@ class _Audit:
     def findings(self, fault: Fault | None) -> Findings:
         return Findings(
             verdict="faulty" if fault else self._verdict(),
-            genesis=self._charter.hash,
+            genesis=self._spec.hash,
             rounds=self._height // 2,
-            planned_rounds=self._charter.genesis.rounds,
+            planned_rounds=self._spec.genesis.rounds,
             last_block=self._digest,
             fault=fault,
             offences=self._offences,
@@ -168,7 +168,7 @@ class _Audit:
         if self._lacks_parts:
             yield (
                 "Scores, selection, weights, shares and models: the run has parts of its own. "
-                f"Pass your copy as --parts FILE (SHA-256 {self._charter.genesis.parts_code})."
+                f"Pass your copy as --parts FILE (SHA-256 {self._spec.genesis.parts_code})."
             )
         if self._pruned:
             yield f"The updates of {_rounds(self._pruned)}, and the models made of them: pruned."
@@ -185,7 +185,7 @@ class _Audit:
             yield "Other nodes' copies, and what this server tells others."
 
     def _notes(self) -> Iterator[str]:
-        charter = self._charter
+        spec = self._spec
         if self._furthest > self._height:
             yield (
                 f"The validators' chains end at block {self._height}, "
@@ -193,15 +193,15 @@ class _Audit:
             )
         for copy in self._copies:
             if copy.folder and copy.height < self._height:
-                name = charter.name(copy.folder.index)
+                name = spec.name(copy.folder.index)
                 yield f"The copy of {name} ends early, at block {copy.height}."
         if self._run and self._run.manifest.mode == "live":
             here = {copy.folder.index for copy in self._copies if copy.folder}
-            if absent := set(range(len(charter.genesis.members))) - here:
-                yield f"This folder holds no copy of {charter.names(absent)}."
+            if absent := set(range(len(spec.genesis.members))) - here:
+                yield f"This folder holds no copy of {spec.names(absent)}."
         elif self._run:
             yield "The run was simulated: one process held every key."
-        if not charter.tolerated:
+        if not spec.validators.tolerated:
             yield "With fewer than 4 validators, no faulty one was tolerated."
 
 

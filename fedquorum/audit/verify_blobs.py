@@ -17,7 +17,7 @@ MOST_THREADS = 8
 DAMAGED = "it does not have the hash that is its name"
 
 
-class Shelves:
+class BlobCheck:
     """All the blobs of a run. Each file is hashed once at the start, so that threads can do it."""
 
     def __init__(self, source: Source, copies: Sequence[Copy]) -> None:
@@ -28,7 +28,7 @@ class Shelves:
         self._complete = [
             copy.folder.blobs
             for copy in copies
-            if copy.folder and copy.executes and copy.height == source.charter.last_height
+            if copy.folder and copy.executes and copy.height == source.spec.last_height
         ]
 
     def find(

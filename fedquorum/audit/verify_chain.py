@@ -33,7 +33,7 @@ def open_copies(run: RunFolder, stack: ExitStack) -> list[Copy]:
         if folder.chain.exists():
             with checking("store", copy=str(folder.chain)):
                 store = stack.enter_context(Store(folder.chain, read_only=True))
-                executes = folder.index < run.charter.validators
+                executes = folder.index in run.spec.validators
                 copies.append(Copy(FolderSource(run, store), store.height, executes, folder))
     return copies[::-1]
 
@@ -50,7 +50,7 @@ def agreed_block(copies: Sequence[Copy], ledger: Ledger) -> Certified:
         with checking("link", round_of(height), copy=name):
             ledger.check_link(certified.block)
         with checking("certificate", round_of(height), copy=name):
-            ledger.charter.check_certificate(certified)
+            ledger.spec.check_certificate(certified)
         with checking("proposer", round_of(height), copy=name):
             _check_turn(certified, ledger)
         agreed = agreed or certified
@@ -63,16 +63,16 @@ def agreed_block(copies: Sequence[Copy], ledger: Ledger) -> Certified:
 
 def _check_turn(certified: Certified, ledger: Ledger) -> None:
     """A block that was prepared in one view may commit in a later one."""
-    charter, proposer = ledger.charter, certified.block.proposer
-    views = range(min(certified.commits[0].view + 1, charter.validators))
-    if all(charter.leader(ledger.height, view) != proposer for view in views):
-        raise RuleError(f"it was not the turn of {charter.name(proposer)} to propose it")
+    spec, proposer = ledger.spec, certified.block.proposer
+    views = range(min(certified.commits[0].view + 1, len(spec.validators)))
+    if all(spec.leader(ledger.height, view) != proposer for view in views):
+        raise RuleError(f"it was not the turn of {spec.name(proposer)} to propose it")
 
 
 def check_stored(copy: Copy, height: int, execution: Execution) -> None:
     """No signature covers these, and yet `history` and JSON-RPC answer from them."""
     source, number = copy.source, round_of(height)
-    members = source.charter.genesis.members
+    members = source.spec.genesis.members
     kinds = sorted({log.topics[0] for log in execution.logs})
     devices = [word(device) for device in range(len(members))]
     # Each of these filters is answered from an index of its own.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from fedquorum.audit.findings import Deviation, FarOff
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Figures
 from fedquorum.protocol.settlement import medians
@@ -26,8 +26,8 @@ BY_ARRIVAL = "copy"
 
 
 class Remeasuring:
-    def __init__(self, charter: Charter, measure: Measure) -> None:
-        self._charter, self._measure = charter, measure
+    def __init__(self, spec: ChainSpec, measure: Measure) -> None:
+        self._spec, self._measure = spec, measure
         self._far_off: dict[str | None, FarOff] = {}
         self.rounds = 0
 
@@ -38,7 +38,7 @@ class Remeasuring:
     def check(self, sealed: Sealed, attested: Mapping[int, Figures]) -> None:
         measured = self._measure(sealed, attested.keys())
         for validator, figures in attested.items():
-            self._compare(self._charter.name(validator), sealed, figures, measured[validator])
+            self._compare(self._spec.name(validator), sealed, figures, measured[validator])
         self._compare(None, sealed, medians([*attested.values()]), medians([*measured.values()]))
         self.rounds += 1
 
@@ -52,7 +52,7 @@ class Remeasuring:
             for place in _far_places(attested[figure], values):
                 deviation = Deviation(
                     sealed.state.round,
-                    self._charter.name(devices[place]),
+                    self._spec.name(devices[place]),
                     figure,
                     attested[figure][place] / ONE,
                     values[place] / ONE,

@@ -4,21 +4,21 @@ from pathlib import Path
 
 from msgspec import structs
 
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.config.network import Network
 from fedquorum.config.settings import Config
 from fedquorum.errors import RuleError
 from fedquorum.protocol.differences import check_same
-from fedquorum.protocol.founding import found
 from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.new_genesis import make_genesis
 from fedquorum.protocol.records import Settlement
 
 
-def check_identity(charter: Charter, pinned: str | None) -> None:
+def check_identity(spec: ChainSpec, pinned: str | None) -> None:
     """The hash of an extension pins all that it carries on."""
-    if pinned is not None and pinned not in charter.hashes:
-        raise RuleError(f"the genesis is {charter.hash}, and not the expected {pinned}")
-    if charter.geneses[0].extends:
+    if pinned is not None and pinned not in spec.hashes:
+        raise RuleError(f"the genesis is {spec.hash}, and not the expected {pinned}")
+    if spec.geneses[0].extends:
         raise RuleError("the first genesis carries on another, which is not here")
 
 
@@ -31,7 +31,7 @@ def check_start(genesis: Genesis, parts_file: Path | None) -> None:
         rules=genesis.rules,
         network=Network(validators=genesis.validators),
     )
-    again = found(
+    again = make_genesis(
         config,
         members=genesis.members,
         layout=genesis.layout,

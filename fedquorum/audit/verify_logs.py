@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from fedquorum.audit.findings import Offence, checking
 from fedquorum.chain.blocks import round_of
-from fedquorum.chain.charter import Charter
-from fedquorum.chain.messages import Kind, Signed
-from fedquorum.chain.pbft import VOTES
+from fedquorum.chain.consensus.pbft import VOTES
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.errors import RuleError
 from fedquorum.node.events import Committed, EventReader, Evidence
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.messages import Kind, Signed
 
 # An honest member signs many different receipts, statuses and chunks at one height.
 SIGNED_ONCE = {*VOTES, Kind.UPDATE, Kind.ATTESTATION}
@@ -35,25 +35,25 @@ def read_logs(run: RunFolder) -> Logged:
     return Logged(height, evidence)
 
 
-def proven_offences(charter: Charter, logged: Logged) -> tuple[Offence, ...]:
+def proven_offences(spec: ChainSpec, logged: Logged) -> tuple[Offence, ...]:
     """An accusation that proves nothing is a fault of the log that holds it."""
     offences = []
     for file, evidence in logged.evidence:
         with checking("evidence", evidence.round, copy=file):
-            offences.append(_prove(charter, evidence))
+            offences.append(_prove(spec, evidence))
     return tuple(dict.fromkeys(offences))
 
 
-def _prove(charter: Charter, evidence: Evidence) -> Offence:
+def _prove(spec: ChainSpec, evidence: Evidence) -> Offence:
     try:
         first, second = (decode(bytes.fromhex(text), Signed) for text in evidence.messages)
     except ValueError:
         raise RuleError("its messages are not hexadecimal") from None
     for message in (first, second):
-        charter.check_signers([message.bare()], first.kind, first.height, first.view)
+        spec.check_signers([message.bare()], first.kind, first.height, first.view)
     kind = first.kind.name.lower()
     if not (first.sender == second.sender == evidence.offender and kind == evidence.kind):
         raise RuleError("its messages are not of the member and kind that it names")
     if first.kind not in SIGNED_ONCE or first.body == second.body:
         raise RuleError("its messages do not conflict")
-    return Offence(charter.name(first.sender), kind, round_of(first.height))
+    return Offence(spec.name(first.sender), kind, round_of(first.height))

@@ -1,7 +1,7 @@
 """Blocks. Round r is sealed at height 2r - 1 and settled at height 2r; the genesis is height 0."""
 
-from fedquorum.chain.messages import Signed
 from fedquorum.protocol.encoding import Hash, Natural, Record, encode, hash_of
+from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.records import Settlement
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from fedquorum.chain.charter import Charter
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.keys import Key
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
 from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, keccak256
@@ -58,25 +58,25 @@ class CallError(RuleError):
 class Evm:
     """Works on top of the store's head, wherever that is, and stores nothing itself."""
 
-    def __init__(self, charter: Charter, store: Store) -> None:
-        genesis = charter.geneses[0]
+    def __init__(self, spec: ChainSpec, store: Store) -> None:
+        genesis = spec.geneses[0]
         if genesis.contracts != bindings.CODE_HASH:
             raise InputError(
                 f"the genesis names the contracts {genesis.contracts}, "
                 f"but this version of fedquorum has {bindings.CODE_HASH}"
             )
         # Above the ids of public chains, and exact in JavaScript's numbers.
-        self.chain_id = 2**40 + int(charter.hash[:10], 16)
+        self.chain_id = 2**40 + int(spec.hash[:10], 16)
         self._genesis, self._store = genesis, store
 
         addresses = [member.address for member in genesis.members]
         deployments = {
             MEMBERSHIP.address: bindings.membership_deployment(
-                charter.hash, genesis.validators, addresses
+                spec.hash, genesis.validators, addresses
             ),
             LEDGER.address: bindings.ledger_deployment(genesis.start.model),
         }
-        draft = self._draft(0, extra_data=bytes.fromhex(charter.hash))
+        draft = self._draft(0, extra_data=bytes.fromhex(spec.hash))
         nodes = _Nodes(store, {})
         with self._state(nodes, draft) as state:
             for address, code in deployments.items():
@@ -185,6 +185,15 @@ class Evm:
 
     def call(self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int) -> bytes:
         """The output of a call on the state after a block, or `CallError`."""
+        return self._call(height, sender, to, calldata, gas).output
+
+    def gas_used(self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int) -> int:
+        """What that call would use as a transaction, before any refund."""
+        return gas - self._call(height, sender, to, calldata, gas).get_gas_remaining()
+
+    def _call(
+        self, height: int, sender: bytes, to: bytes, calldata: bytes, gas: int
+    ) -> ComputationAPI:
         if to in ShanghaiState.computation_class.get_precompiles():
             # In Python, some take minutes for the gas that a call may have.
             raise CallError("precompiled contracts cannot be called")
@@ -199,7 +208,7 @@ class Evm:
             )
         if computation.is_error:
             raise _failure(computation)
-        return computation.output
+        return computation
 
     def _state_after(self, height: int) -> AbstractContextManager[StateAPI]:
         return self._state(_Nodes(self._store, self._first_nodes), self.header(height))

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from fedquorum.chain.blocks import Block, Certified, is_seal
-from fedquorum.chain.charter import Charter, Signer
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.keys import Key
-from fedquorum.chain.messages import Kind, Signed
+from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import seal_call, settle_call
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import decode, encode, hash_of
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, Figures, Outcome, Settlement, UpdateHeader
 from fedquorum.protocol.settlement import check_figures, settle, with_model
 from fedquorum.protocol.strategy import Strategy
@@ -34,15 +34,15 @@ class Machine(Protocol):
 
 
 class Ledger:
-    def __init__(self, charter: Charter, store: Store, machine: Machine | None = None) -> None:
+    def __init__(self, spec: ChainSpec, store: Store, machine: Machine | None = None) -> None:
         """Take up the chain in `store`. Only those who build or execute blocks need a machine."""
-        self.charter = charter
+        self.spec = spec
         self.store = store
         self._machine = machine
         self.height = 1
         """The height of the next block."""
-        self.parent = charter.hash
-        self.state = charter.geneses[0].start
+        self.parent = spec.hash
+        self.state = spec.geneses[0].start
         self.sealed: Mapping[int, UpdateHeader] = {}
         """The updates of the round that is waiting to be settled."""
         for certified in store.blocks(max(1, store.height - 1)):
@@ -50,7 +50,7 @@ class Ledger:
 
     @property
     def finished(self) -> bool:
-        return self.height > self.charter.last_height
+        return self.height > self.spec.last_height
 
     @property
     def sealing(self) -> bool:
@@ -59,7 +59,7 @@ class Ledger:
     def header_of(self, message: Signed) -> UpdateHeader:
         """Read an update's header, which must belong to this round."""
         header = decode(message.body, UpdateHeader)
-        name = self.charter.name(message.sender)
+        name = self.spec.name(message.sender)
         if message.sender not in self.state.invited:
             raise RuleError(f"{name} was not invited")
         if (header.round, header.parent_model) != (self.state.round, self.state.model):
@@ -70,7 +70,7 @@ class Ledger:
         """Read an attestation, which must cover this round's seal in full."""
         attestation = decode(message.body, Attestation)
         if attestation.seal != self.parent:
-            name = self.charter.name(message.sender)
+            name = self.spec.name(message.sender)
             raise RuleError(f"the attestation of {name} is for another seal")
         check_figures(strategy, attestation.figures, len(self.sealed))
         return attestation.figures
@@ -80,28 +80,28 @@ class Ledger:
             raise RuleError(f"it has height {block.height}, which is not the next one")
         if block.parent != self.parent:
             raise RuleError("its parent link is wrong")
-        if block.proposer >= self.charter.validators:
+        if block.proposer not in self.spec.validators:
             raise RuleError("its proposer is no validator")
         if (block.settlement is None) != self.sealing:
             raise RuleError("it is the wrong kind of block for its height")
-        era = self.charter.era(self.height)
-        if era != self.charter.era(self.height - 1):
-            genesis = self.charter.geneses[era]
+        era = self.spec.era(self.height)
+        if era != self.spec.era(self.height - 1):
+            genesis = self.spec.geneses[era]
             carried = genesis.extends and genesis.extends.block
             if (carried, genesis.start) != (self.parent, self.state):
                 raise RuleError("the extension of the genesis does not carry on this chain")
 
     def check_seal(self, block: Block) -> dict[int, UpdateHeader]:
-        self.charter.check_signers(block.messages, Kind.UPDATE, self.height)
+        self.spec.check_signers(block.messages, Kind.UPDATE, self.height)
         return {message.sender: self.header_of(message) for message in block.messages}
 
     def settlement_from(
         self, attestations: Sequence[Signed], strategy: Strategy, build_model: BuildModel
     ) -> Settlement:
         """The one settlement that these attestations allow."""
-        self.charter.check_quorum(attestations, Kind.ATTESTATION, self.height)
+        self.spec.check_quorum(attestations, Kind.ATTESTATION, self.height)
         figures = [self.figures_of(message, strategy) for message in attestations]
-        settlement = settle(self.charter.genesis, strategy, self.state, self.sealed, figures)
+        settlement = settle(self.spec.genesis, strategy, self.state, self.sealed, figures)
         model = build_model(settlement.outcomes)
         return settlement if model is None else with_model(settlement, self.state, model)
 

@@ -48,8 +48,8 @@ def run(arguments: Namespace) -> int:
 
         config = load_config(arguments.remeasure)
 
-        from fedquorum.sim.founding import parts_file
-        from fedquorum.sim.remeasure import measure_with
+        from fedquorum.audit.remeasure import measure_with
+        from fedquorum.deploy.declarations import parts_file
 
         parts, make_measure = parts or parts_file(config), partial(measure_with, config)
     findings = verify(arguments.location, arguments.genesis, parts, make_measure)

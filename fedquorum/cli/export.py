@@ -20,9 +20,9 @@ def run(arguments: Namespace) -> int:
 
     import safetensors.torch
 
-    from fedquorum.node.files import write_durably
+    from fedquorum.audit.export import committed_model
+    from fedquorum.files import write_durably
     from fedquorum.node.folder import RunFolder
-    from fedquorum.sim.export import committed_model
 
     round_number, state = committed_model(RunFolder(arguments.folder), arguments.round)
     try:

@@ -45,9 +45,7 @@ def run(arguments: Namespace) -> int:
             sys.stdout.write(to_csv(history(*wanted)))
         elif arguments.explain:
             for explanation in explain(*wanted):
-                print(
-                    *map(printable, _explained(explanation, source.charter.genesis)), "", sep="\n"
-                )
+                print(*map(printable, _explained(explanation, source.spec.genesis)), "", sep="\n")
         else:
             print(
                 *_aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)),

@@ -31,8 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     config = config_from(arguments)
 
-    from fedquorum.sim.hosts.cards import read_cards
-    from fedquorum.sim.hosts.keygen import make_card
+    from fedquorum.deploy.cards import read_cards
+    from fedquorum.deploy.keygen import make_card
 
     like = read_cards(arguments.like) if arguments.like else ()
     path = arguments.card or Path("cards", f"{quote(arguments.name, safe='')}.card")

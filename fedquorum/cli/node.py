@@ -48,7 +48,8 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"--rpc-port cannot be {arguments.rpc_port}")
 
     from fedquorum.cli.progress import Progress
-    from fedquorum.sim.hosts.party import Party, run_party
+    from fedquorum.deploy.party import Party, run_party
+    from fedquorum.sim.faults import with_bad_link
 
     party = Party(
         genesis=arguments.genesis,
@@ -62,5 +63,5 @@ def run(arguments: Namespace) -> int:
         rpc_port=arguments.rpc_port,
     )
     with Progress(to_resume="the same command resumes") as progress:
-        run_party(party, progress, partial(print, flush=True))
+        run_party(party, progress, partial(print, flush=True), with_bad_link)
     return 0

@@ -10,7 +10,9 @@ from types import TracebackType
 from typing import Self
 
 from fedquorum.audit.text import byte_size, counted
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
+from fedquorum.deploy.disk import bytes_needed
+from fedquorum.deploy.watcher import Watcher
 from fedquorum.node.events import (
     Committed,
     Evaluated,
@@ -25,8 +27,6 @@ from fedquorum.node.events import (
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.records import Standing
 from fedquorum.scoring.fixed import ONE
-from fedquorum.sim.disk import bytes_needed
-from fedquorum.sim.watcher import Watcher
 
 MOST_SUMMARY_ROWS = 50
 MOST_NAMES = 5
@@ -70,22 +70,23 @@ class Progress(Watcher):
             _say(f"Run folder: {self._run.path} (the committed rounds are kept; {self._to_resume})")
 
     @property
-    def _charter(self) -> Charter:
+    def _spec(self) -> ChainSpec:
         assert self._run
-        return self._run.charter
+        return self._run.spec
 
     def begin(self, run: RunFolder) -> None:
         first, self._run = self._run is None, run
         if not first:
             return
-        charter, genesis = run.charter, run.charter.genesis
+        spec, genesis = run.spec, run.spec.genesis
         _say(
-            f"{counted(len(genesis.members), 'node')}, {counted(charter.validators, 'validator')}, "
+            f"{counted(len(genesis.members), 'node')}, "
+            f"{counted(len(spec.validators), 'validator')}, "
             f"strategy {genesis.strategy}, {counted(genesis.rounds, 'round')}"
         )
-        if run.manifest.mode == "live" and not charter.tolerated:
+        if run.manifest.mode == "live" and not spec.validators.tolerated:
             _say("With fewer than 4 validators, no faulty one is tolerated.")
-        _say(f"Genesis {charter.hash}")
+        _say(f"Genesis {spec.hash}")
         needed, free = bytes_needed(run), shutil.disk_usage(run.path).free
         warning = f", but only {byte_size(free)} is free" if needed > free else ""
         _say(f"The run will take about {byte_size(needed)} of disk in {run.path}{warning}.")
@@ -97,7 +98,7 @@ class Progress(Watcher):
         _say(NOTICE + text)
 
     def event(self, node: int, event: Event) -> None:
-        name = self._charter.name
+        name = self._spec.name
         match event:
             case Rejected(device=device, reason=reason):
                 self._say_once(f"round {event.round}: left out {name(device)}'s update: {reason}")
@@ -117,13 +118,13 @@ class Progress(Watcher):
             _say(prefix + text)
 
     def _note_silence(self, silent: set[int]) -> None:
-        charter = self._charter
+        spec = self._spec
         if silent - self._silent:
-            heard = sum(index not in silent for index in range(charter.validators))
+            heard = sum(index not in silent for index in spec.validators)
             stalled = "; no block can commit until more validators are back"
             self.notice(
-                f"nothing is heard from {charter.names(silent)}"
-                + (stalled if heard < charter.quorum else "")
+                f"nothing is heard from {spec.names(silent)}"
+                + (stalled if heard < spec.validators.quorum else "")
             )
         self._silent = silent
 
@@ -156,14 +157,14 @@ class Progress(Watcher):
                 _say(self._line(figures.settled, figures))
 
     def _line(self, settled: Settled, figures: _Round) -> str:
-        charter = self._charter
-        last = str(charter.genesis.rounds)
-        width = max(len(charter.name(index)) for index in range(charter.validators))
+        spec = self._spec
+        last = str(spec.genesis.rounds)
+        width = max(len(spec.name(index)) for index in spec.validators)
         timed = [seconds for seconds in figures.seconds.values() if "collect" in seconds]
         seconds = max(timed, key=len, default={})
         columns = [
             f"round {settled.round:>{len(last)}}/{last}",
-            f"leader {charter.name(settled.leader):<{width}}",
+            f"leader {spec.name(settled.leader):<{width}}",
             _quality(figures.metrics or {}),
             f"updates {settled.updates} in, {len(settled.missing)} missing",
         ]
@@ -175,7 +176,7 @@ class Progress(Watcher):
             columns.append(counted(changes, "view change"))
         if settled.missing:
             more = ", ..." if len(settled.missing) > MOST_NAMES else ""
-            columns.append(f"(without {charter.names(settled.missing[:MOST_NAMES])}{more})")
+            columns.append(f"(without {spec.names(settled.missing[:MOST_NAMES])}{more})")
         return "  ".join(columns)
 
     def _summarise(self, run: RunFolder) -> None:
@@ -186,7 +187,7 @@ class Progress(Watcher):
         with run.longest_chain() as store:
             block = store.block(store.height).block
         assert block.settlement
-        members, state = run.charter.genesis.members, block.settlement.following
+        members, state = run.spec.genesis.members, block.settlement.following
         width = max(len("device"), *(len(member.name) for member in members))
         _say(f"\nRound {state.round - 1}, and the shares that it sets:")
         _say(f"{'device':<{width}}   score   shapley   weight  compute  bandwidth")

@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     from fedquorum.audit.report.page import report_page
     from fedquorum.audit.report.rounds import Rounds
     from fedquorum.audit.report.summary import to_csv, to_json
-    from fedquorum.node.files import write_durably
+    from fedquorum.files import write_durably
     from fedquorum.node.folder import RunFolder
 
     folder = RunFolder(arguments.folder)

@@ -24,14 +24,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def config_and_folder(arguments: Namespace) -> tuple[Config, Path]:
+    from fedquorum.deploy.local.keyring import Keyring
     from fedquorum.node.folder import RunFolder, check_unused, fresh_path
-    from fedquorum.sim.keyring import Keyring
 
     path = arguments.out or fresh_path()
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs --out DIR, the folder of the run")
     if arguments.resume and (path / "run.json").exists():
-        saved = Keyring(RunFolder(path).charter).config()
+        saved = Keyring(RunFolder(path).spec).config()
         if not arguments.config:
             return override(saved, overrides_from(arguments)), path
         return config_from(arguments), path
@@ -46,8 +46,8 @@ def run(arguments: Namespace) -> int:
     config, path = config_and_folder(arguments)
 
     from fedquorum.cli.progress import Progress
-    from fedquorum.sim.launcher import run_live
+    from fedquorum.sim.faults import run_staged
 
     with Progress() as progress:
-        run_live(config, path, progress, arguments.resume)
+        run_staged(config, path, progress, arguments.resume)
     return 0

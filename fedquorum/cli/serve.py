@@ -6,9 +6,8 @@ from pathlib import Path
 
 from fedquorum.audit.server import serve
 from fedquorum.errors import InputError
-from fedquorum.node.broker import listen
 from fedquorum.node.folder import RunFolder
-from fedquorum.node.web import LOOPBACK, url_of
+from fedquorum.sockets import LOOPBACK, listen, url_of
 
 ETHEREUM_PORT = 8545
 
@@ -26,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     folder = RunFolder(arguments.folder)
-    genesis = folder.charter.hash
+    genesis = folder.spec.hash
     with _listen(arguments.port) as listener:
         print(f"Genesis {genesis}")
         print(f"Explorer and JSON-RPC: {url_of(listener)}  (Ctrl-C stops)", flush=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from fedquorum.config.section import Count, DeviceIndex, Fraction, Positive, Section, about
+from fedquorum.config.task_kind import TaskKind
 
 BUILT_IN = ("digits", "mnist", "fashion-mnist", "cifar10")
 
@@ -40,7 +41,7 @@ class Data(Section, frozen=True):
         bool, about("Score on a held-out part of the training data, and never on the test data.")
     ] = False
     kind: Annotated[
-        Literal["classification", "regression"] | None,
+        TaskKind | None,
         about("What the targets are; told from their values if unset."),
     ] = None
     target: Annotated[str, about("The column or array to predict.")] = "label"

@@ -1,25 +1,23 @@
 """One member's part in a round, done with PyTorch."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
-from fedquorum.learning import attacks
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.evaluation import metrics_of, with_label_mix
+from fedquorum.learning.local_training import LocalTraining
 from fedquorum.learning.measures.figures import MEASURES
 from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.learning.runner import ModelRunner, check_processor, pin_threads
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import load_frozen
 from fedquorum.learning.task import Task
 from fedquorum.learning.trainers import TRAINERS
-from fedquorum.learning.training import Lesson
-from fedquorum.learning.workbench import Workbench, check_processor, pin_threads
 from fedquorum.protocol.genesis import Genesis
-from fedquorum.protocol.records import Figures, RoundState
+from fedquorum.protocol.records import Figures
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
@@ -30,7 +28,6 @@ from fedquorum.scoring.seeds import derive_seed
 def check_learning(config: Config, task: Task, strategy: Strategy) -> None:
     """Raise `InputError` for settings that this task or machine cannot carry out."""
     check_processor(config.training.device)
-    attacks.check_attacks(config, task)
     if TRAINERS[strategy.trainer].has_own_step and (task.optimizer or task.step):
         raise InputError(
             f"the trainer {strategy.trainer} takes its own steps, "
@@ -61,46 +58,31 @@ class TorchLearner:
         self._trainer = TRAINERS[strategy.trainer]
 
     @property
-    def _bench(self) -> Workbench:
+    def _runner(self) -> ModelRunner:
         pin_threads()
-        return (self._lender or self)._own_bench
+        return (self._lender or self)._own_runner
 
     @cached_property
-    def _own_bench(self) -> Workbench:
+    def _own_runner(self) -> ModelRunner:
         model = self._task.build_model()
         load_frozen(model, self._genesis.layout, self._frozen)
-        return Workbench(model, self._genesis.layout, self._config.training.device)
-
-    @property
-    def needs_previous_model(self) -> bool:
-        staged = attacks.attacks_of(self._config, self._device)
-        return any(attack.kind == "replay" for attack in staged)
-
-    def listens_to(self, state: RoundState) -> Sequence[int]:
-        return attacks.victims(self._config, self._device, state)
+        return ModelRunner(model, self._genesis.layout, self._config.training.device)
 
     def planned_samples(self, samples: int) -> int:
         training = self._genesis.training
         return Schedule.of(samples, training).processed * self._trainer.gradients_per_step(training)
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
-        seed = self._genesis.seed
-        staged = attacks.attacks_of(self._config, self._device, assignment.state.round)
-        samples = attacks.poisoned_shard(staged, self._task, self._device, seed)
-        if attacks.skips_training(staged) or not len(samples):
-            trained = Trained(assignment.model, 0.0, assignment.kept)
-        else:
-            trained = self._train(assignment, samples, pace)
-        return attacks.tampered(staged, trained, assignment, self._device, seed)
+        return self.train_on(self._task.shard(self._device), assignment, pace)
 
     def measure(self, sealed: Sealed) -> Figures:
         if not (sealed.updates and self._strategy.figures):
             return dict.fromkeys(self._strategy.figures, ())
         validation = self._task.validation(self._device)
-        inspection = Inspection(sealed, self._genesis, self._task, self._bench, validation)
+        inspection = Inspection(sealed, self._genesis, self._task, self._runner, validation)
         figures = {}
         for name in self._strategy.figures:
-            self._bench.seed(inspection.seed(name))
+            self._runner.seed(inspection.seed(name))
             # A wild update may overflow; `to_fixed` gives that a defined value.
             with np.errstate(all="ignore"):
                 figures[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
@@ -112,15 +94,17 @@ class TorchLearner:
     def evaluate_on(self, model: Weights, samples: Samples) -> Metrics:
         if not len(samples):
             return {}
-        self._bench.seed(derive_seed(self._genesis.seed, "evaluation"))
-        outputs = self._bench.outputs(model, self._bench.inputs(samples))
+        self._runner.seed(derive_seed(self._genesis.seed, "evaluation"))
+        outputs = self._runner.outputs(model, self._runner.inputs(samples))
         return metrics_of(self._task, outputs, samples.targets)
 
-    def _train(self, assignment: Assignment, samples: Samples, pace: Pace) -> Trained:
+    def train_on(self, samples: Samples, assignment: Assignment, pace: Pace) -> Trained:
+        if not len(samples):
+            return Trained(assignment.model, 0.0, assignment.kept)
         training = self._genesis.training
         passes = self._trainer.gradients_per_step(training)
-        lesson = Lesson(
-            self._bench,
+        job = LocalTraining(
+            self._runner,
             self._task,
             training,
             samples,
@@ -128,7 +112,7 @@ class TorchLearner:
             derive_seed(self._genesis.seed, "training", assignment.state.round, self._device),
             lambda batch: pace(batch * passes),
         )
-        learned = self._trainer.train(lesson, assignment, self._device)
+        learned = self._trainer.train(job, assignment, self._device)
         metrics = self._personal_metrics(learned.personal) if learned.personal else {}
         return Trained(learned.update, learned.loss, learned.kept, metrics)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedquorum.config.training import Training
-from fedquorum.learning.workbench import widened
+from fedquorum.learning.runner import widened
 
 Descend = Callable[[Sequence[Tensor]], None]
 """Takes one step, given a gradient for each parameter."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedquorum.config.training import Training
-from fedquorum.learning.training import Lesson, Step, unpaced
+from fedquorum.learning.local_training import LocalTraining, Step, unpaced
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment
 from fedquorum.scoring.fixed import ONE
@@ -25,44 +25,44 @@ class Learned:
 
 @dataclass(frozen=True)
 class Trainer:
-    train: Callable[[Lesson, Assignment, int], Learned]
-    """(lesson, assignment, device) -> what was learned."""
+    train: Callable[[LocalTraining, Assignment, int], Learned]
+    """(job, assignment, device) -> what was learned."""
     gradients_per_step: Callable[[Training], int] = lambda training: 1
     has_own_step: bool = False
     """Whether its rule leaves no room for the task's optimiser or training step."""
 
 
-def _sgd(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
-    loss = lesson.descend(assignment.model)
-    return Learned(lesson.bench.read(), loss)
+def _sgd(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
+    loss = job.descend(assignment.model)
+    return Learned(job.runner.read(), loss)
 
 
-def _fedprox(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
-    loss = lesson.descend(assignment.model, lesson.training.proximal)
-    return Learned(lesson.bench.read(), loss)
+def _fedprox(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
+    loss = job.descend(assignment.model, job.training.proximal)
+    return Learned(job.runner.read(), loss)
 
 
-def _shapfed(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
+def _shapfed(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
     """Start from the global model and the device's own, mixed by its contribution."""
     start, own = assignment.model, assignment.kept
     contributions = assignment.state.memory.get("contribution")
     if own and contributions:
         share = contributions[device] / ONE
         start = replace(start, parameters=share * start.parameters + (1 - share) * own.parameters)
-    loss = lesson.descend(start)
-    update = lesson.bench.read()
+    loss = job.descend(start)
+    update = job.runner.read()
     return Learned(update, loss, personal=update, kept=update)
 
 
-def _pfedme(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
+def _pfedme(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
     """On each batch, fit a personal model near the local one, then move the local one to it."""
-    training = lesson.training
-    personal = [parameter.data for parameter in lesson.bench.parameters]
+    training = job.training
+    personal = [parameter.data for parameter in job.runner.parameters]
     local: list[Tensor] = []
 
     def step(inputs: Tensor, targets: Tensor) -> Tensor:
         for _ in range(training.personal_steps):
-            loss, gradients = lesson.gradients(inputs, targets)
+            loss, gradients = job.gradients(inputs, targets)
             torch._foreach_lerp_(personal, local, training.personal_rate * training.personal_pull)
             torch._foreach_add_(personal, list(gradients), alpha=-training.personal_rate)
         torch._foreach_lerp_(local, personal, training.learning_rate * training.personal_pull)
@@ -72,38 +72,38 @@ def _pfedme(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
         local.extend(value.clone() for value in personal)
         return step
 
-    loss = lesson.run(assignment.model, make_step)
-    fitted = lesson.bench.read()
+    loss = job.run(assignment.model, make_step)
+    fitted = job.runner.read()
     torch._foreach_copy_(personal, local)
-    return Learned(lesson.bench.read(), loss, personal=fitted)
+    return Learned(job.runner.read(), loss, personal=fitted)
 
 
-def _per_fedavg(lesson: Lesson, assignment: Assignment, device: int) -> Learned:
+def _per_fedavg(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
     """First-order MAML: step along the gradient found one step ahead, on a second batch."""
-    training, bench = lesson.training, lesson.bench
-    values = [parameter.data for parameter in bench.parameters]
+    training, runner = job.training, job.runner
+    values = [parameter.data for parameter in runner.parameters]
     # The same schedule gives batches of the same sizes, so both of a step are paced as one.
-    seconds = lesson.schedule.batches(derive_seed(lesson.seed, "second batch"))
+    seconds = job.schedule.batches(derive_seed(job.seed, "second batch"))
 
     def adapt(inputs: Tensor, targets: Tensor) -> Tensor:
-        loss, gradients = lesson.gradients(inputs, targets)
+        loss, gradients = job.gradients(inputs, targets)
         torch._foreach_add_(values, list(gradients), alpha=-training.learning_rate)
         return loss
 
     def step(inputs: Tensor, targets: Tensor) -> Tensor:
         before = [value.clone() for value in values]
         loss = adapt(inputs, targets)
-        _, gradients = lesson.gradients(*bench.batch(lesson.samples, next(seconds)))
+        _, gradients = job.gradients(*runner.batch(job.samples, next(seconds)))
         rate = training.meta_rate or training.learning_rate
         torch._foreach_copy_(values, before)
         torch._foreach_add_(values, list(gradients), alpha=-rate)
         return loss
 
-    loss = lesson.run(assignment.model, lambda: step)
-    update = bench.read()
-    one_step = replace(lesson, schedule=replace(lesson.schedule, steps=1), pace=unpaced)
+    loss = job.run(assignment.model, lambda: step)
+    update = runner.read()
+    one_step = replace(job, schedule=replace(job.schedule, steps=1), pace=unpaced)
     one_step.run(assignment.model, lambda: adapt)
-    return Learned(update, loss, personal=bench.read())
+    return Learned(update, loss, personal=runner.read())
 
 
 TRAINERS = {

@@ -11,9 +11,9 @@ from fedquorum.errors import InputError
 from fedquorum.learning.losses import Loss
 from fedquorum.learning.measures.coalitions import AverageGame
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
+from fedquorum.learning.runner import ModelRunner
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import layout_of
-from fedquorum.learning.workbench import Workbench
 from fedquorum.protocol.weights import Weights
 from fedquorum.scoring.shapley import Estimate
 from fedquorum.scoring.trajectory import Form, gram, trajectory_values
@@ -43,9 +43,9 @@ def shapley_values(
             raise InputError(f"cannot value by {given!r}; choose from {', '.join(choices)}")
     if not 0 < len(inputs) == len(targets):
         raise InputError(f"there are {len(inputs)} inputs for {len(targets)} targets")
-    bench, start, trained = _loaded(model, updates)
-    pieces = list(bench.inputs(Samples.of(inputs.cpu(), targets.cpu())))
-    game = AverageGame(bench, start, trained, pieces, worth_of(utility, targets.cpu(), loss))
+    runner, start, trained = _loaded(model, updates)
+    pieces = list(runner.inputs(Samples.of(inputs.cpu(), targets.cpu())))
+    game = AverageGame(runner, start, trained, pieces, worth_of(utility, targets.cpu(), loss))
     return solver(method, permutations, seed)(game, len(trained))
 
 
@@ -68,19 +68,19 @@ def trajectory_shapley_values(
 
 def _loaded(
     model: nn.Module, updates: Sequence[StateDict]
-) -> tuple[Workbench, Weights, list[Weights]]:
+) -> tuple[ModelRunner, Weights, list[Weights]]:
     if not updates:
         raise InputError("there are no updates to value")
     # Any weight may differ between the state dicts, whatever the model freezes.
     model = deepcopy(model).requires_grad_()
-    bench = Workbench(model, layout_of(model), next(model.parameters()).device.type)
-    start, trained = bench.read(), []
+    runner = ModelRunner(model, layout_of(model), next(model.parameters()).device.type)
+    start, trained = runner.read(), []
     for index, update in enumerate(updates):
         try:
             model.load_state_dict(update)
         except RuntimeError as error:
             raise InputError(f"update {index} does not fit the model: {error}") from None
-        if not all(torch.isfinite(tensor).all() for tensor in bench.parameters):
+        if not all(torch.isfinite(tensor).all() for tensor in runner.parameters):
             raise InputError(f"update {index} holds NaN or infinity")
-        trained.append(bench.read())
-    return bench, start, trained
+        trained.append(runner.read())
+    return runner, start, trained

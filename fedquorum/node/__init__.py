@@ -1,1 +1,1 @@
-"""One member's process: it runs the round over MQTT."""
+"""One member's duties in a round."""

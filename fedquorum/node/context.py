@@ -4,18 +4,18 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from fedquorum.chain.charter import Signer
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.messages import Signed
+from fedquorum.chain.spec import Signer
 from fedquorum.config.network import Network
-from fedquorum.node.blobs import Blobs
+from fedquorum.net.blobs import Blobs
+from fedquorum.net.messaging import Messaging
+from fedquorum.net.transfers import Transfers
 from fedquorum.node.events import Evidence, Phase, Span
 from fedquorum.node.host import Host
-from fedquorum.node.post import Post
-from fedquorum.node.presence import Presence
+from fedquorum.node.sync.presence import Presence
 from fedquorum.node.timing import Timing
-from fedquorum.node.transfers import Transfers
 from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Learner
@@ -38,7 +38,7 @@ class Context:
         self.host = host
         self.signer = signer
         self.index = signer.index
-        self.charter = ledger.charter
+        self.spec = ledger.spec
         self.ledger = ledger
         self.blobs = blobs
         self.strategy = strategy
@@ -46,9 +46,9 @@ class Context:
         self.blob_size = len(initial_model)
         """The layout fixes it, for every model and well-formed update."""
         self.timing = Timing(network)
-        self.post = Post(host, signer, self.blob_size)
+        self.messaging = Messaging(host, signer, self.blob_size)
         self.presence = Presence(host, network, self.index)
-        self.transfers = Transfers(host, self.post, self.timing, blobs, self.blob_size)
+        self.transfers = Transfers(host, self.messaging, self.timing.backoff, blobs, self.blob_size)
         self.to_self: deque[Signed] = deque()
         """Messages from one of this node's roles to the other."""
         self.after_event: Callable[[], None] = lambda: None
@@ -75,8 +75,7 @@ class Context:
 
     def other_validators(self) -> list[int]:
         """In an order that differs by member, to spread requests; the silent ones come last."""
-        count = self.charter.validators
-        others = [(self.index + step) % count for step in range(1, count + 1)]
+        others = self.spec.validators.starting_at(self.index)
         silent = self.presence.silent(others)
         return sorted((other for other in others if other != self.index), key=silent.__contains__)
 

@@ -22,14 +22,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.config.loading import load_config, to_toml
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError, RuleError
-from fedquorum.node.blobs import BlobFolder
-from fedquorum.node.files import write_durably
-from fedquorum.node.recovery import mark_first_start
+from fedquorum.files import write_durably
+from fedquorum.net.blobs import BlobFolder
+from fedquorum.node.validator.recovery import mark_first_start
 
 FORMAT = 1
 UNFINISHED = ".being-created"
@@ -90,7 +90,7 @@ class RunFolder:
         path: Path,
         mode: Literal["live", "simulated"],
         config: Config,
-        charter: Charter,
+        spec: ChainSpec,
         blobs: Iterable[bytes],
         description: Any,
         first_voters: Iterable[int] = (),
@@ -106,7 +106,7 @@ class RunFolder:
                 mark_first_start(store)
         write_durably(path / "config.toml", to_toml(config).encode())
         write_durably(path / "task.json", as_json(description))
-        write_durably(_genesis_path(path, 1), charter.documents[0])
+        write_durably(_genesis_path(path, 1), spec.documents[0])
         for blob in blobs:
             BlobFolder(path / "blobs").put(blob)
         # Last, so that a folder with a manifest is complete.
@@ -115,8 +115,8 @@ class RunFolder:
         return cls(path)
 
     @cached_property
-    def charter(self) -> Charter:
-        return read_charter(self.path)
+    def spec(self) -> ChainSpec:
+        return read_spec(self.path)
 
     def config(self) -> Config:
         """The saved config. It can name Python files: only the user's own config may run them."""
@@ -129,25 +129,21 @@ class RunFolder:
         write_durably(self.path / "run.json", as_json(manifest))
         self.manifest = manifest
 
-    def extend(self, charter: Charter) -> None:
-        write_durably(_genesis_path(self.path, len(charter.documents)), charter.documents[-1])
-        self.charter = charter
+    def extend(self, spec: ChainSpec) -> None:
+        write_durably(_genesis_path(self.path, len(spec.documents)), spec.documents[-1])
+        self.spec = spec
 
     def node(self, index: int) -> NodeFolder:
         return NodeFolder(self.path / "nodes" / str(index))
 
     def nodes(self) -> list[NodeFolder]:
         """The nodes that have a folder here, in member order."""
-        folders = map(self.node, range(len(self.charter.genesis.members)))
+        folders = map(self.node, range(len(self.spec.genesis.members)))
         return [folder for folder in folders if folder.path.is_dir()]
 
     def validators(self) -> list[NodeFolder]:
         """The validators whose chain is here. A simulated run has one, for all its members."""
-        return [
-            folder
-            for folder in map(self.node, range(self.charter.validators))
-            if folder.chain.exists()
-        ]
+        return [folder for folder in map(self.node, self.spec.validators) if folder.chain.exists()]
 
     def longest_chain(self) -> Store:
         """The validator's copy that has come furthest, read-only. The caller closes it."""
@@ -165,10 +161,10 @@ class RunFolder:
         return next((blobs.get(blob_hash) for blobs in copies if blob_hash in blobs), None)
 
 
-def read_charter(path: Path) -> Charter:
+def read_spec(path: Path) -> ChainSpec:
     extensions = takewhile(Path.exists, (_genesis_path(path, era) for era in count(2)))
     try:
-        return Charter([read_bounded(file) for file in (_genesis_path(path, 1), *extensions)])
+        return ChainSpec([read_bounded(file) for file in (_genesis_path(path, 1), *extensions)])
     except RuleError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 

@@ -5,40 +5,40 @@ from typing import ClassVar
 
 from fedquorum.chain.blocks import Block, Certified, round_of
 from fedquorum.chain.execution import Execution
-from fedquorum.chain.messages import Kind, Signed
 from fedquorum.errors import RuleError
-from fedquorum.node.catchup import Backfill, Catchup
+from fedquorum.net.messaging import HEIGHT_BOUND
+from fedquorum.net.routing import Audience
+from fedquorum.net.wire import Status
 from fedquorum.node.context import Context
-from fedquorum.node.evaluation import Evaluation
-from fedquorum.node.events import Committed, Settled
-from fedquorum.node.heartbeat import Heartbeat
-from fedquorum.node.host import Audience
-from fedquorum.node.post import HEIGHT_BOUND
-from fedquorum.node.recovery import Recovery
-from fedquorum.node.sealing import Sealing
-from fedquorum.node.settling import Settling
-from fedquorum.node.training import Training
-from fedquorum.node.validator import Validator
-from fedquorum.node.wire import Status
+from fedquorum.node.device import Device
+from fedquorum.node.events import Committed, Settled, Traffic
+from fedquorum.node.sync.catchup import Backfill, Catchup
+from fedquorum.node.sync.heartbeat import Heartbeat
+from fedquorum.node.validator.evaluation import Evaluation
+from fedquorum.node.validator.recovery import Recovery
+from fedquorum.node.validator.sealing import Sealing
+from fedquorum.node.validator.settling import Settling
+from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.failure import check_progress
+from fedquorum.protocol.messages import Kind, Signed
 
 
 class Node:
-    # Staged liars replace these.
+    device_type: ClassVar[type[Device]] = Device
     sealing_type: ClassVar[type[Sealing]] = Sealing
     settling_type: ClassVar[type[Settling]] = Settling
     validator_type: ClassVar[type[Validator]] = Validator
 
     def __init__(self, context: Context, pruned_through: int = 0) -> None:
         self.context = context
-        self._validates = context.index < context.charter.validators
+        self._validates = context.index in context.spec.validators
         self._catchup = Catchup(context)
         self._backfill = Backfill(context, pruned_through) if self._validates else None
         self._recovery = Recovery(context) if self._validates else None
         self._evaluation = Evaluation(context) if self._validates else None
         self._heartbeat = Heartbeat(context, self._status, self._deadline, self._recovery)
-        self._training: Training | None = None
+        self._device: Device | None = None
         self._validator: Validator | None = None
         self._height = 0
         """The height that the two roles above were made for."""
@@ -54,7 +54,7 @@ class Node:
         self._heartbeat.start()
 
     def receive(self, data: bytes) -> None:
-        if message := self.context.post.admit(data, self.context.ledger.height):
+        if message := self.context.messaging.admit(data, self.context.ledger.height):
             self._handle(message)
             self._advance()
 
@@ -62,7 +62,7 @@ class Node:
         try:
             self._dispatch(message)
         except RuleError:
-            self.context.post.dropped["invalid"] += 1
+            self.context.messaging.dropped["invalid"] += 1
 
     def _dispatch(self, message: Signed) -> None:
         context, kind = self.context, message.kind
@@ -72,10 +72,10 @@ class Node:
             if message.height == height == self._height:
                 self._hand_to_roles(message)
             elif message.height >= height:
-                context.post.hold(message, height)
+                context.messaging.hold(message, height)
         elif kind is Kind.CHUNK:
             if not context.transfers.take_chunk(message) and message.height > self._height:
-                context.post.hold(message, height)
+                context.messaging.hold(message, height)
         elif kind is Kind.CHUNKS_WANTED:
             context.transfers.serve(message)
         elif kind is Kind.STATUS:
@@ -88,11 +88,9 @@ class Node:
 
     def _hand_to_roles(self, message: Signed) -> None:
         if message.kind is Kind.RECEIPT:
-            if self._training:
-                self._training.take_receipt(message)
+            if self._device:
+                self._device.take_receipt(message)
             return
-        if self._training and message.kind is Kind.UPDATE:
-            self._training.overhear(message)
         if self._validator:
             self._validator.receive(message)
 
@@ -118,12 +116,12 @@ class Node:
         while True:
             if self._height != context.ledger.height:
                 self._begin_height()
-                for message in context.post.release():
+                for message in context.messaging.release():
                     self._handle(message)
             elif context.to_self:
                 self._handle(context.to_self.popleft())
             else:
-                for role in (self._training, self._validator):
+                for role in (self._device, self._validator):
                     if role:
                         role.poll()
                 if self._height == context.ledger.height and not context.to_self:
@@ -138,9 +136,9 @@ class Node:
     def _begin_height(self) -> None:
         context, ledger = self.context, self.context.ledger
         arrival: Sequence[int] = self._sealing.arrival if self._sealing else ()
-        if self._training:
-            self._training.end()
-        self._height, self._training, self._validator = ledger.height, None, None
+        if self._device:
+            self._device.end()
+        self._height, self._device, self._validator = ledger.height, None, None
         backfill = self._backfill
         context.transfers.cancel_all_but(backfill.active if backfill else ())
         if self._evaluation:
@@ -151,7 +149,7 @@ class Node:
             context.later(linger)
             return
         if ledger.sealing and context.index in ledger.state.invited:
-            self._training = Training(context)
+            self._device = self.device_type(context)
         if self._recovery:
             voting = self._recovery.may_vote(ledger.height)
             stage = (
@@ -162,7 +160,7 @@ class Node:
             self._validator = self.validator_type(context, stage, voting, self._commit)
         elif ledger.sealing:
             # Validators keep the history; a device needs only what it trains from and hands in.
-            own = self._training.blobs if self._training else ()
+            own = self._device.blobs if self._device else ()
             context.blobs.keep_only({ledger.state.model, ledger.state.previous_model, *own})
 
     def _commit(self, certified: Certified, execution: Execution | None = None) -> None:
@@ -186,21 +184,21 @@ class Node:
 
     def _end_round(self, block: Block, is_news: bool) -> None:
         context = self.context
-        if is_news and context.charter.validators < len(context.charter.genesis.members):
+        if is_news and len(context.spec.validators) < len(context.spec.genesis.members):
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
-        context.host.record(context.post.take_traffic(round_of(block.height)))
+        context.host.record(Traffic(round_of(block.height), *context.messaging.take_counts()))
         # Across hosts, a device's own log is all that its user sees.
-        if is_news or (context.charter.genesis.hosts and not self._validates):
+        if is_news or (context.spec.genesis.hosts and not self._validates):
             context.host.record(Settled.of(block))
         if is_news and block.settlement:
             limit = context.timing.network.barren_limit
-            check_progress(context.charter.genesis, block.settlement, limit)
+            check_progress(context.spec.genesis, block.settlement, limit)
 
     def _status(self) -> tuple[bool, bool, tuple[bytes, ...] | None]:
         busy = bool(self._validator and self._validator.stage.busy)
         if self._sealing:
             return False, busy, self._sealing.marks
-        return self._finished, busy, () if self._training and self._training.listens_to else None
+        return self._finished, busy, None
 
     def _deadline(self) -> float:
         return self._validator.stage.deadline if self._validator else 0.0
@@ -214,8 +212,8 @@ class Node:
         if not self._finished and (overdue or not self._backfill or self._backfill.done):
             self._finished = True
             self._heartbeat.announce_end()
-        members = range(len(context.charter.genesis.members)) if self._validates else ()
+        members = range(len(context.spec.genesis.members)) if self._validates else ()
         lagging = set(members) - context.presence.finished
         # Across hosts, a silent member may only be cut off, and nobody would serve it later.
-        gone = () if context.charter.genesis.hosts else context.presence.silent(lagging)
+        gone = () if context.spec.genesis.hosts else context.presence.silent(lagging)
         self.done = self._finished and (overdue or len(gone) == len(lagging))

@@ -5,7 +5,6 @@ and the broker, so nothing slow can cost a keep-alive. The worker trains and mea
 """
 
 import asyncio
-import random
 import socket
 import ssl
 import time
@@ -17,15 +16,15 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
 
-from fedquorum.chain.charter import Signer
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc import http
+from fedquorum.chain.rpc.dispatch import Rpc
+from fedquorum.chain.spec import Signer
 from fedquorum.config.network import Network
-from fedquorum.node import web
-from fedquorum.node.broker import MemberBroker
+from fedquorum.net.mqtt.broker import MemberBroker
+from fedquorum.net.mqtt.transport import Endpoint, Transport
+from fedquorum.net.routing import Audience, Route
 from fedquorum.node.events import Event
-from fedquorum.node.host import Audience, Route
 from fedquorum.node.node import Node
-from fedquorum.node.transport import Endpoint, Transport
 
 Result = TypeVar("Result")
 
@@ -44,7 +43,7 @@ class Wiring:
     endpoints: Sequence[Endpoint]
     listener: socket.socket | None = None
     listener_tls: ssl.SSLContext | None = None
-    eavesdrops: bool = False
+    also_hears: Sequence[Audience] = ()
     rpc_listener: socket.socket | None = None
 
 
@@ -62,9 +61,8 @@ class ProcessHost:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         # Each counter has one writing thread, so they need no lock.
         self._delivered = self._read = self._overflowed = 0
-        self._losses = random.Random(signer.index)
         self.transport = Transport(
-            signer.charter, signer.index, wiring.endpoints, self._deliver, wiring.eavesdrops
+            signer.spec, signer.index, wiring.endpoints, self._deliver, wiring.also_hears
         )
 
     def now(self) -> float:
@@ -102,7 +100,7 @@ class ProcessHost:
             else:
                 item()
             if (overflowed := self._overflowed) > counted:
-                node.context.post.dropped["flood"] += overflowed - counted
+                node.context.messaging.dropped["flood"] += overflowed - counted
                 counted = overflowed
         asyncio.run_coroutine_threadsafe(self.transport.flush(FLUSH_SECONDS), self._loop).result()
         if self._wiring.listener:
@@ -111,26 +109,23 @@ class ProcessHost:
     async def _open(self, current_rpc: Callable[[], Rpc]) -> None:
         wiring, signer = self._wiring, self._signer
         if wiring.rpc_listener:
-            await web.start(web.application(current_rpc), wiring.rpc_listener)
+            await http.start(http.application(current_rpc), wiring.rpc_listener)
         if wiring.listener:
-            broker = MemberBroker(signer.charter, signer.index)
+            broker = MemberBroker(signer.spec, signer.index)
             self._server = await broker.serve(wiring.listener, wiring.listener_tls)
         self._links = self._loop.create_task(self.transport.run())
         self._links.add_done_callback(lambda task: self._inbox.put(task.result))
         await self.transport.wait_until_tried(CONNECT_SECONDS)
 
     def _deliver(self, data: bytes) -> None:
-        network = self._network
-        if network.loss and self._losses.random() < network.loss:
-            return
         if self._delivered - self._read > UNREAD_BYTES:
             self._overflowed += 1
             return
         self._delivered += LEAST_COST + len(data)
-        if network.delay:
-            self._loop.call_later(network.delay, self._inbox.put, data)
-        else:
-            self._inbox.put(data)
+        self._enqueue(data)
+
+    def _enqueue(self, data: bytes) -> None:
+        self._inbox.put(data)
 
     def _work(self) -> None:
         while True:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fedquorum.config.network import Network
-from fedquorum.node.throttle import rate_of
+from fedquorum.net.throttle import rate_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import RoundState
 

@@ -20,12 +20,8 @@ Pace = Callable[[int], None]
 class Assignment:
     state: RoundState
     model: Weights
-    previous_model: Weights | None
-    """Given only to a learner that `needs_previous_model`."""
     kept: Weights | None
     """What this device's last training asked to keep."""
-    overheard: Mapping[int, Weights] = field(default_factory=dict)
-    """This round's updates of the devices that the learner `listens_to`."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +47,6 @@ class Sealed:
 
 class Learner(Protocol):
     """One member's model and data."""
-
-    @property
-    def needs_previous_model(self) -> bool:
-        """Whether training reads the previous model, which a device must then fetch."""
-
-    def listens_to(self, state: RoundState) -> Sequence[int]:
-        """The devices whose updates a staged attacker waits for; none for an honest device."""
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained: ...
 

@@ -1,1 +1,1 @@
-"""Ways to run a network: local processes, one process, staged faults and comparisons."""
+"""What only experiments need: the simulator, attacks, staged faults and comparisons."""

@@ -1,52 +1,104 @@
-"""Staging the config's faults in a node's own process."""
+"""Staging the config's faults, attacks and bad links around honest nodes."""
 
 import os
+import random
+import shutil
 import signal
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 
 from fedquorum.chain.blocks import seal_height
 from fedquorum.config.network import Fault
+from fedquorum.config.settings import Config
+from fedquorum.deploy.local.launcher import Launcher, run_live
+from fedquorum.deploy.watcher import Watcher
+from fedquorum.net.routing import Audience
 from fedquorum.node.events import Committed, Event, Started
-from fedquorum.node.node import Node
+from fedquorum.node.folder import RunFolder
+from fedquorum.node.member import NodeSetup
+from fedquorum.node.process import ProcessHost
 from fedquorum.protocol.work import Assignment, Learner, Pace, Trained
+from fedquorum.sim.attacks import Attacker, attacks_of, staged_genesis
+from fedquorum.sim.eavesdropping import eavesdropping_node
 from fedquorum.sim.liars import LIES, lying_node
+from fedquorum.sim.wrapping import LearnerWrapper
 
 CRASHES = ("crash", "restart", "wipe")
 NAP_SECONDS = 0.05
 
 
-def crash_trigger(crash: Fault | None) -> Callable[[Event], None]:
+def run_staged(config: Config, path: Path, watcher: Watcher, resume: bool = False) -> RunFolder:
+    """A live run on this machine, with whatever the config stages."""
+    return run_live(config, path, watcher, resume, _StagingLauncher, staged_genesis)
+
+
+def with_bad_link(node: NodeSetup) -> NodeSetup:
+    """The node with `network.delay` and `network.loss`, if they are set."""
+    return replace(node, host_type=_BadLink) if node.network.delay or node.network.loss else node
+
+
+class _StagingLauncher(Launcher):
+    @cached_property
+    def _crashes(self) -> list[Fault]:
+        """Those still to come, in order. A resumed run does not repeat the one that ended it."""
+        first = self._first_round
+        crashes = (fault for fault in self._setup.config.faults if fault.kind in CRASHES)
+        coming = (fault for fault in crashes if fault.round > first or first == 1)
+        return sorted(coming, key=lambda fault: fault.round)
+
+    def _next_crash(self, index: int) -> Fault | None:
+        return next((fault for fault in self._crashes if fault.node == index), None)
+
+    def _node(self, honest: NodeSetup) -> NodeSetup:
+        config, index, node = self._setup.config, honest.signer.index, with_bad_link(honest)
+        faults = [fault for fault in config.faults if fault.node == index]
+        if lies := {str(fault.kind): fault.round for fault in faults if fault.kind in LIES}:
+            node = replace(node, node_type=lying_node(lies))
+        if attacks_of(config, index):
+            node = replace(
+                node,
+                learner=Attacker(self._setup.learner(index), config, self._setup.task, index),
+                node_type=eavesdropping_node(node.node_type, config),
+                wiring=replace(node.wiring, also_hears=[Audience.VALIDATORS]),
+            )
+        if delays := [fault for fault in faults if fault.kind == "slow"]:
+            node = replace(node, learner=_Straggler(node.learner, delays))
+        if crash := self._next_crash(index):
+            node = replace(node, observe=_crash_trigger(crash))
+        return node
+
+    def _restart_delay(self, index: int) -> float | None:
+        crash = self._next_crash(index)
+        if crash is None or crash.kind == "crash":
+            return None
+        self._crashes.remove(crash)
+        if crash.kind == "wipe":
+            folder = self._setup.run.node(index)
+            shutil.rmtree(folder.blobs.path, ignore_errors=True)
+            for file in folder.path.glob(f"{folder.chain.name}*"):
+                file.unlink()
+        return crash.seconds
+
+
+def _crash_trigger(crash: Fault) -> Callable[[Event], None]:
     """An observer of events that kills its process, broker and all, as the fault's round begins."""
 
     def observe(event: Event) -> None:
-        if crash and (
-            (isinstance(event, Started) and event.round >= crash.round)
-            or (isinstance(event, Committed) and event.height + 1 >= seal_height(crash.round))
+        if (isinstance(event, Started) and event.round >= crash.round) or (
+            isinstance(event, Committed) and event.height + 1 >= seal_height(crash.round)
         ):
             os.kill(os.getpid(), signal.SIGKILL)
 
     return observe
 
 
-def node_type(faults: Sequence[Fault]) -> type[Node]:
-    lies: dict[str, int] = {fault.kind: fault.round for fault in faults if fault.kind in LIES}
-    return lying_node(lies) if lies else Node
-
-
-def slowed(learner: Learner, faults: Sequence[Fault]) -> Learner:
-    delays = [fault for fault in faults if fault.kind == "slow"]
-    return cast(Learner, _Straggler(learner, delays)) if delays else learner
-
-
-class _Straggler:
-    def __init__(self, learner: Learner, delays: Sequence[Fault]) -> None:
-        self._learner = learner
+class _Straggler(LearnerWrapper):
+    def __init__(self, inner: Learner, delays: Sequence[Fault]) -> None:
+        super().__init__(inner)
         self._delays = delays
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._learner, name)
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
         begun = (fault for fault in self._delays if fault.round <= assignment.state.round)
@@ -54,4 +106,17 @@ class _Straggler:
         while time.monotonic() < until:
             time.sleep(NAP_SECONDS)
             pace(0)
-        return self._learner.train(assignment, pace)
+        return super().train(assignment, pace)
+
+
+class _BadLink(ProcessHost):
+    @cached_property
+    def _losses(self) -> random.Random:
+        return random.Random(self._signer.index)
+
+    def _deliver(self, data: bytes) -> None:
+        if self._losses.random() >= self._network.loss:
+            super()._deliver(data)
+
+    def _enqueue(self, data: bytes) -> None:
+        self._loop.call_later(self._network.delay, super()._enqueue, data)

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Certified
-from fedquorum.chain.messages import Kind, Signed
-from fedquorum.chain.pbft import Claim, Justification, Prepared, digest_of
+from fedquorum.chain.consensus.pbft import Claim, Justification, Prepared, digest_of
+from fedquorum.net.routing import Audience
+from fedquorum.net.wire import Blocks
 from fedquorum.node.context import Context
-from fedquorum.node.host import Audience
 from fedquorum.node.node import Node
-from fedquorum.node.sealing import Sealing
-from fedquorum.node.settling import Settling
-from fedquorum.node.validator import Validator
-from fedquorum.node.wire import Blocks
+from fedquorum.node.validator.sealing import Sealing
+from fedquorum.node.validator.settling import Settling
+from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, Figures, Settlement, UpdateHeader
 from fedquorum.scoring.fixed import LIMIT, ONE
 
@@ -114,13 +114,13 @@ class _Deceiving(_Liar, Validator):
             leads = self._rival and self._rival[0] == view
             digest = self._rival[1] if self._rival and leads else digest_of(message.body)
             rivals = [sign(message.kind, height, digest, view)]
-        others = [other for other in range(context.charter.validators) if other != context.index]
+        others = [other for other in context.spec.validators if other != context.index]
         half = len(others) // 2
         for other in others[: half + 1]:
-            context.post.forward(other, message)
+            context.messaging.forward(other, message)
         for other in others[half:]:
             for rival in rivals:
-                context.post.forward(other, rival)
+                context.messaging.forward(other, rival)
 
     def _rival_value(self) -> bytes:
         """Another valid block: the same, but for a second version of the liar's own message."""
@@ -147,23 +147,25 @@ class _Deceiving(_Liar, Validator):
     def _forge(self, view: int) -> None:
         """Pass off a block that omits everything as committed, as prepared and as justified."""
         context = self._context
-        ledger, signer, charter = context.ledger, context.signer, context.charter
+        ledger, signer, spec = context.ledger, context.signer, context.spec
         if not ledger.sealing:
             return
         height, block = ledger.height, ledger.build(signer, ())[0]
         value, later = encode(block), view + 1
-        while charter.leader(height, later) != context.index:
+        while spec.leader(height, later) != context.index:
             later += 1
 
         def certificates(kind: Kind, body: bytes, at_view: int) -> list[tuple[Signed, ...]]:
             own = signer.sign(kind, height, body, at_view)
-            impersonated = tuple(replace(own, sender=other) for other in range(charter.quorum))
-            return [(own,), (own,) * charter.quorum, impersonated]
+            impersonated = tuple(
+                replace(own, sender=other) for other in range(spec.validators.quorum)
+            )
+            return [(own,), (own,) * spec.validators.quorum, impersonated]
 
         digest = digest_of(value)
         for commits in certificates(Kind.COMMIT, digest, view):
             blocks = encode(Blocks((Certified(block, commits),)))
-            context.post.send(Audience.EVERYONE, Kind.BLOCK, height, blocks)
+            context.messaging.send(Audience.EVERYONE, Kind.BLOCK, height, blocks)
         forgeries = [
             signer.sign(Kind.VIEW_CHANGE, height, encode(Claim(view, digest)), view + 1, proof)
             for prepares in certificates(Kind.PREPARE, digest, view)

@@ -13,7 +13,8 @@ from fedquorum.protocol.records import Figures, RoundState, Settlement, UpdateHe
 from fedquorum.protocol.settlement import settle, with_model
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Sealed
-from fedquorum.sim.trainers import Crew, Delivery, StartTraining, training_by
+from fedquorum.sim.attacks import Informed, replays, victims_of
+from fedquorum.sim.learners import Delivery, Learners, StartTraining, training_by
 from fedquorum.sim.workers import Workers
 
 
@@ -78,23 +79,23 @@ def play(
     all local cores unless `workers` says otherwise; the results are the same anywhere. Close the
     generator to stop early. A round holds all its updates, so keep none longer than needed.
     """
-    crew = Crew(config, task, genesis, blobs[genesis.frozen] if genesis.frozen else None)
+    learners = Learners(config, task, genesis, blobs[genesis.frozen] if genesis.frozen else None)
     position = start or _first_position(genesis, blobs)
     workers = workers or Workers.local()
     # A process that has opened CUDA cannot fork, and one GPU gains little from several.
     most = 1 if config.training.device == "cuda" else len(position.state.invited)
     if position.state.round > genesis.rounds:
         return
-    with training_by(crew, replace(workers, processes=min(workers.processes, most))) as train:
-        arriving = _train_round(crew, train, position)
+    with training_by(learners, replace(workers, processes=min(workers.processes, most))) as train:
+        arriving = _train_round(learners, train, position)
         for round_number in range(position.state.round, genesis.rounds + 1):
-            played = _settle_round(genesis, task, crew, position, list(arriving))
+            played = _settle_round(genesis, task, learners, position, list(arriving))
             position = played.following
             if round_number < genesis.rounds:
                 # The workers go on while this round is evaluated and recorded.
-                arriving = _train_round(crew, train, position)
+                arriving = _train_round(learners, train, position)
             if evaluates(round_number):
-                played = replace(played, metrics=crew.learners[0].evaluate(position.model))
+                played = replace(played, metrics=learners.by_device[0].evaluate(position.model))
             yield played
             del played
 
@@ -105,15 +106,17 @@ def _first_position(genesis: Genesis, blobs: Mapping[Hash, bytes]) -> Position:
     return Position(state, Weights.from_blob(blobs[state.model]), previous)
 
 
-def _train_round(crew: Crew, train: StartTraining, position: Position) -> Iterator[Delivery]:
+def _train_round(
+    learners: Learners, train: StartTraining, position: Position
+) -> Iterator[Delivery]:
     """Start the training, and return the deliveries as they arrive: eavesdroppers' last."""
     state = position.state
-    heard = {device: crew.learners[device].listens_to(state) for device in state.invited}
+    heard = {device: victims_of(learners.config, device, state) for device in state.invited}
 
     def job(device: int, overheard: Mapping[int, Weights]) -> tuple[int, Assignment]:
-        previous = position.previous_model if crew.learners[device].needs_previous_model else None
+        previous = position.previous_model if replays(learners.config, device) else None
         kept = position.kept.get(device)
-        return device, Assignment(state, position.model, previous, kept, overheard)
+        return device, Informed(state, position.model, kept, previous, overheard)
 
     first = train([job(device, {}) for device, victims in heard.items() if not victims])
 
@@ -135,7 +138,11 @@ def _train_round(crew: Crew, train: StartTraining, position: Position) -> Iterat
 
 
 def _settle_round(
-    genesis: Genesis, task: Task, crew: Crew, position: Position, arrived: Sequence[Delivery]
+    genesis: Genesis,
+    task: Task,
+    learners: Learners,
+    position: Position,
+    arrived: Sequence[Delivery],
 ) -> PlayedRound:
     state = position.state
     deliveries = {each.device: each for each in sorted(arrived, key=lambda each: each.device)}
@@ -143,13 +150,13 @@ def _settle_round(
     updates = {d: each.trained.update for d, each in deliveries.items() if not each.fault}
     arrival = [each.device for each in arrived if not each.fault]
     sealed = Sealed(state, position.model, position.previous_model, updates, arrival)
-    attestations, measuring = zip(*_attest(genesis, task, crew, sealed), strict=True)
+    attestations, measuring = zip(*_attest(genesis, task, learners, sealed), strict=True)
 
     began = time.perf_counter()
     headers = {device: deliveries[device].header for device in updates}
-    settlement = settle(genesis, crew.strategy, state, headers, attestations)
+    settlement = settle(genesis, learners.strategy, state, headers, attestations)
     model = aggregate(
-        genesis, crew.strategy, position.model, settlement.outcomes, updates.__getitem__
+        genesis, learners.strategy, position.model, settlement.outcomes, updates.__getitem__
     )
     model_hash = hash_of(model.to_blob()) if model else state.model
     settlement = with_model(settlement, state, model_hash)
@@ -165,12 +172,12 @@ def _settle_round(
 
 
 def _attest(
-    genesis: Genesis, task: Task, crew: Crew, sealed: Sealed
+    genesis: Genesis, task: Task, learners: Learners, sealed: Sealed
 ) -> list[tuple[Figures, float]]:
     """Each validator's figures, and the seconds that they took."""
     sets = [task.validation(validator) for validator in range(genesis.validators)]
     measured = {}
-    for learner, samples in zip(crew.learners, sets, strict=False):
+    for learner, samples in zip(learners.by_device, sets, strict=False):
         if samples not in measured:
             began = time.perf_counter()
             measured[samples] = (learner.measure(sealed), time.perf_counter() - began)

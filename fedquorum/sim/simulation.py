@@ -9,9 +9,10 @@ from pathlib import Path
 from fedquorum.chain.blocks import Certified, settle_height
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.messages import Kind, Signed
 from fedquorum.chain.store import Store
 from fedquorum.config.settings import Config
+from fedquorum.deploy.local.setup import Setup, prepared
+from fedquorum.deploy.watcher import Watcher
 from fedquorum.errors import RunError
 from fedquorum.node.events import (
     Committed,
@@ -27,11 +28,11 @@ from fedquorum.node.events import (
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import encode
 from fedquorum.protocol.failure import check_progress
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, Settlement
 from fedquorum.protocol.weights import Weights
+from fedquorum.sim.attacks import staged_genesis
 from fedquorum.sim.rounds import PlayedRound, Position, play
-from fedquorum.sim.setup import Setup, prepared
-from fedquorum.sim.watcher import Watcher
 from fedquorum.sim.workers import Workers
 
 # Devices' own models are not stored, so a run that has any is resumed by playing it again.
@@ -45,7 +46,7 @@ def run_simulated(
     resume: bool = False,
     workers: Workers | None = None,
 ) -> RunFolder:
-    with prepared(config, path, "simulated", resume) as setup:
+    with prepared(config, path, "simulated", resume, staged_genesis) as setup:
         folder = setup.run.node(0)
         for _ in setup.stretches():
             watcher.begin(setup.run)
@@ -55,27 +56,27 @@ def run_simulated(
                     log.write(event)
                     watcher.event(0, event)
 
-                _Scribe(setup, store, record).run(workers)
+                _Recorder(setup, store, record).run(workers)
         return setup.run
 
 
-class _Scribe:
+class _Recorder:
     """Signs each played round for all members, into the blocks that they would have agreed on."""
 
     def __init__(self, setup: Setup, store: Store, record: Callable[[Event], None]) -> None:
         self._setup = setup
         self._record = record
-        self._charter = charter = setup.run.charter
-        self._ledger = Ledger(charter, store, Evm(charter, store))
-        self._signers = setup.keyring.signers(charter)
+        self._spec = spec = setup.run.spec
+        self._ledger = Ledger(spec, store, Evm(spec, store))
+        self._signers = setup.keyring.signers(spec)
         self._blobs = setup.run.node(0).blobs
         self._epoch = time.time() - time.monotonic()
 
     def run(self, workers: Workers | None) -> None:
-        setup, ledger, genesis = self._setup, self._ledger, self._charter.genesis
+        setup, ledger, genesis = self._setup, self._ledger, self._spec.genesis
         frozen = {genesis.frozen: setup.run.blobs.get(genesis.frozen)} if genesis.frozen else {}
         again = ledger.store.load(PERSONAL_ENTRY) is not None
-        state = self._charter.geneses[0].start if again else ledger.state
+        state = self._spec.geneses[0].start if again else ledger.state
         previous = self._weights(state.previous_model) if state.previous_model else None
         start = Position(state, self._weights(state.model), previous)
         since = self._now()
@@ -107,11 +108,13 @@ class _Scribe:
         return self._log(played, since, played_at)
 
     def _commit(self, messages: Sequence[Signed], settlement: Settlement | None = None) -> None:
-        charter, ledger = self._charter, self._ledger
-        leader = self._signers[charter.leader(ledger.height, 0)]
+        spec, ledger = self._spec, self._ledger
+        leader = self._signers[spec.leader(ledger.height, 0)]
         block, execution = ledger.build(leader, messages, settlement)
         digest = bytes.fromhex(block.digest)
-        commits = tuple(self._sign(voter, Kind.COMMIT, digest) for voter in range(charter.quorum))
+        commits = tuple(
+            self._sign(voter, Kind.COMMIT, digest) for voter in range(spec.validators.quorum)
+        )
         ledger.append(Certified(block, commits), execution)
 
     def _log(self, played: PlayedRound, since: float, played_at: float) -> float:

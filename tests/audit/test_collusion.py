@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from fedquorum.audit.remeasure import measure_with
 from fedquorum.audit.verify import verify
 from fedquorum.cli.main import main
 from fedquorum.config.loading import build_config
 from fedquorum.errors import InputError
 from fedquorum.sim import rounds
-from fedquorum.sim.remeasure import measure_with
 from tests.support import runs
 
 OWN_PARTS = Path(__file__).parents[2] / "examples" / "own_rule" / "parts.py"
@@ -61,7 +61,7 @@ def test_wrong_scores_behind_a_url(run):
 def test_wrong_shares_and_models(run):
     runs.forge(run, 6, following(bandwidth_shares=(1,) * 5))
     assert place(run.path) == (3, "=1+1", "bandwidth_share")
-    runs.forge(run, 4, following(model=run.charter.genesis.start.model))
+    runs.forge(run, 4, following(model=run.spec.genesis.start.model))
     assert place(run.path) == (2, None, "model")
 
 
@@ -78,7 +78,7 @@ def test_a_proposer_out_of_turn(run):
 
 
 def test_a_sealed_update_that_is_malformed(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedquorum.sim.trainers.check_update", lambda *_: None)
+    monkeypatch.setattr("fedquorum.sim.learners.check_update", lambda *_: None)
     attack = {"kind": "scale", "devices": [1], "strength": 1e9}
     path = runs.simulate(tmp_path / "run", {"rounds": 1, "attacks": [attack]})
     fault = verify(path).fault
@@ -90,7 +90,7 @@ def test_extensions(tmp_path):
     path = runs.simulate(tmp_path / "run", {"rounds": 1})
     runs.simulate(path, {"rounds": 2}, resume=True)
     run = runs.copy_of(path, tmp_path)
-    for pinned in run.charter.hashes:
+    for pinned in run.spec.hashes:
         findings = verify(path, pinned)
         assert (findings.verdict, findings.rounds) == ("verified", 2)
     file = path / "genesis-2.json"

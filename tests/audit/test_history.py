@@ -12,8 +12,8 @@ from fedquorum.audit import client, source
 from fedquorum.audit.explain import explain
 from fedquorum.audit.history import history
 from fedquorum.audit.source import open_source
-from fedquorum.chain import rpc_methods
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc import methods as rpc_methods
+from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.cli.main import main
 from fedquorum.errors import InputError
 from fedquorum.node.events import Rejected
@@ -83,7 +83,7 @@ def test_an_explanation_leads_from_attestations_to_blocks(folder):
     assert list(explanation.attested) == runs.NAMES[:4]
     assert explanation.medians == explanation.attested["3"]
     assert explanation.medians["trajectory"] == explanation.row.shapley
-    assert explanation.criteria["samples"] == chain.charter.genesis.members[1].samples
+    assert explanation.criteria["samples"] == chain.spec.genesis.members[1].samples
     assert (explanation.seal.height, explanation.settle.digest) == (3, settle.block.digest)
     assert explanation.settle.signers == tuple(runs.NAMES[:3])
 
@@ -115,7 +115,7 @@ def test_remote_logs_are_paged_and_follow_a_growing_chain(monkeypatch):
     monkeypatch.setattr(rpc_methods, "MOST_LOGS", 12)
     monkeypatch.setattr(source, "LOGS_AT_ONCE", 12)
     chain = LedgerChain()
-    with serving(Rpc(chain.charter, chain.store, {}.get)) as url, open_source(url) as remote:
+    with serving(Rpc(chain.spec, chain.store, {}.get)) as url, open_source(url) as remote:
         assert history(remote) == []
         chain.grow(15)
         assert [row.score for row in history(remote)] == [

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from fedquorum.audit.findings import Offence
 from fedquorum.audit.verify import verify
 from fedquorum.chain.ledger import headers_in
-from fedquorum.chain.messages import Kind
 from fedquorum.cli.main import main
 from fedquorum.contracts.bindings import word
 from fedquorum.node.events import Evidence
 from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Kind
 from tests.support import runs
 
 
@@ -57,7 +57,7 @@ def test_an_untouched_run_is_verified_and_left_untouched(run, capsys):
         return {file: file.read_bytes() for file in run.path.rglob("*") if file.is_file()}
 
     before = contents()
-    assert main(["audit", str(run.path), "--genesis", f"0x{run.charter.hash.upper()}"]) == 0
+    assert main(["audit", str(run.path), "--genesis", f"0x{run.spec.hash.upper()}"]) == 0
     text = capsys.readouterr().out
     assert "6 blocks, in 5 copies" in text
     assert "VERIFIED: the run is complete, and 3 of 3 rounds hold" in text
@@ -243,7 +243,7 @@ def test_a_false_accusation_is_a_fault(run, accusation):
 
 def test_a_url_gets_a_full_audit(run):
     with runs.served(run) as url:
-        findings = verify(url, run.charter.hash)
+        findings = verify(url, run.spec.hash)
     assert (findings.verdict, findings.rounds) == ("verified", 3)
     wanted = update_of(run, 2)
     for answer in (None, b"other"):

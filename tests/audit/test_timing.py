@@ -6,14 +6,14 @@ from fedquorum.audit.report.timing import PARTS, round_times
 from fedquorum.config.settings import Config
 from fedquorum.node.events import Committed, EventReader, Settled, Span, Started, Traffic
 from fedquorum.node.folder import RunFolder
-from tests.support.chain import make_charter, make_keys
+from tests.support.chain import make_keys, make_spec
 from tests.support.reports import FIRST_STRETCH, ROUNDS, append_events, live_run
 
 DEVICE = 4
 
 
 def folder(path, logs, mode="live"):
-    run = RunFolder.create(path, mode, Config(), make_charter(make_keys(5)), (), {})
+    run = RunFolder.create(path, mode, Config(), make_spec(make_keys(5)), (), {})
     for node, events in logs.items():
         append_events(run, node, events)
     return run

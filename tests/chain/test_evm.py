@@ -21,7 +21,7 @@ from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP
 from fedquorum.errors import InputError, RuleError
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.topsis_vikor import closeness
-from tests.support.chain import LedgerChain, make_charter, make_keys, make_state
+from tests.support.chain import LedgerChain, make_keys, make_spec, make_state
 
 EXTRA = bytes(32)
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
@@ -53,10 +53,10 @@ def execute(chain, transaction, proposer=0):
 def test_block_hashes_never_change():
     """Stored runs can be audited only while the same input gives the same blocks."""
     keys = make_keys(5)
-    charter = make_charter(keys)
+    spec = make_spec(keys)
     # Pinned, so that a new setting in the genesis leaves this test alone.
-    charter.hash = "ab" * 32
-    evm, calldata = Evm(charter, Store(None)), LedgerChain().next_call()
+    spec.hash = "ab" * 32
+    evm, calldata = Evm(spec, Store(None)), LedgerChain().next_call()
     execution = evm.execute(1, evm.sign(keys[1], calldata), calldata, EXTRA)
     assert (
         evm.header(0).hash.hex()
@@ -84,10 +84,10 @@ def test_stock_py_evm_imports_the_blocks_and_gets_the_same_hashes():
 
 def test_the_header_follows_from_the_genesis_and_the_block(chain):
     header, block = chain.evm.header(2), chain.store.block(2).block
-    assert header.timestamp == chain.charter.genesis.created + 2
+    assert header.timestamp == chain.spec.genesis.created + 2
     assert "0x" + header.coinbase.hex() == chain.keys[block.proposer].address
     assert (header.extra_data.hex(), header.state_root.hex()) == (block.parent, block.state_root)
-    assert chain.evm.header(0).extra_data.hex() == chain.charter.hash
+    assert chain.evm.header(0).extra_data.hex() == chain.spec.hash
 
 
 def test_executing_stores_nothing(chain):
@@ -175,19 +175,19 @@ def test_a_restart_and_an_extension_carry_on_the_same_chain(tmp_path):
     first = LedgerChain(tmp_path / "chain.db").grow(4)
     first.store.close()
     again = LedgerChain(tmp_path / "chain.db")
-    again.evm = Evm(again.charter.extended("00" * 32, make_state(5, 3), 20_000), again.store)
+    again.evm = Evm(again.spec.extended("00" * 32, make_state(5, 3), 20_000), again.store)
     assert again.grow(2).store.block(6) == LedgerChain().grow(6).store.block(6)
 
 
 def test_other_contracts_another_genesis_and_a_device_store_are_refused(chain):
     with pytest.raises(InputError, match="names the contracts 0000"):
-        Evm(make_charter(chain.keys, contracts="00" * 32), Store(None))
+        Evm(make_spec(chain.keys, contracts="00" * 32), Store(None))
     with pytest.raises(InputError, match="another genesis"):
-        Evm(make_charter(chain.keys, seed=1), chain.store)
+        Evm(make_spec(chain.keys, seed=1), chain.store)
     device = Store(None)
     device.append(chain.store.block(1), None)
     with pytest.raises(InputError, match="only validators"):
-        Evm(chain.charter, device)
+        Evm(chain.spec, device)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_the_largest_network_fits_the_gas_limits():
 
 def test_importing_leaves_the_recursion_limit_and_needs_no_development_tool():
     code = (
-        "import sys; before = sys.getrecursionlimit(); import fedquorum.chain.rpc; "
+        "import sys; before = sys.getrecursionlimit(); import fedquorum.chain.rpc.dispatch; "
         "print(sys.getrecursionlimit() - before, {'web3', 'vyper'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0 set()\n"

@@ -3,9 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from fedquorum.chain.charter import Signer
-from fedquorum.chain.messages import Kind
-from fedquorum.chain.pbft import (
+from fedquorum.chain.consensus.pbft import (
     Ballot,
     Claim,
     Consensus,
@@ -14,13 +12,15 @@ from fedquorum.chain.pbft import (
     Verdict,
     digest_of,
 )
-from fedquorum.chain.quorum import leader, quorum, tolerated
+from fedquorum.chain.consensus.validators import ValidatorSet
+from fedquorum.chain.spec import Signer
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.messages import Kind
 from fedquorum.sim.schedules.stand_ins import key_of, toy_run
 
-CHARTER, _ = toy_run(5, 4)
-SIGNERS = [Signer(CHARTER, key_of(index)) for index in range(5)]
+SPEC, _ = toy_run(5, 4)
+SIGNERS = [Signer(SPEC, key_of(index)) for index in range(5)]
 
 
 def core(index=3, verdict=Verdict.ACCEPT, ballot=None):
@@ -58,16 +58,18 @@ def feed(consensus, *messages):
 
 @pytest.mark.parametrize("count", range(1, 65))
 def test_any_two_quorums_share_an_honest_validator_and_the_honest_are_a_quorum(count):
-    assert 2 * quorum(count) - count > tolerated(count)
-    assert quorum(count) <= count - tolerated(count)
+    validators = ValidatorSet(range(count))
+    assert 2 * validators.quorum - count > validators.tolerated
+    assert validators.quorum <= count - validators.tolerated
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 5, 6, 10])
 def test_every_validator_leads_both_kinds_of_block_and_some_view(count):
-    everyone = set(range(count))
+    everyone = set(range(3, 3 + 2 * count, 2))
+    rotation = ValidatorSet(everyone).rotation
     for first in (1, 2):
-        assert {leader(count, first + 2 * step, 0) for step in range(count)} == everyone
-    assert {leader(count, 7, view) for view in range(count)} == everyone
+        assert {rotation(first + 2 * step)[0] for step in range(count)} == everyone
+    assert set(rotation(7)) == everyone
 
 
 def test_three_phases_decide_with_a_certificate():
@@ -104,7 +106,7 @@ def test_a_second_proposal_gets_no_vote_and_is_evidence():
     step = feed(core(), proposal(b"a"), proposal(b"b"))
     assert step.send == []
     assert [message.body for message in step.conflict] == [digest_of(b"a"), digest_of(b"b")]
-    assert all(map(CHARTER.is_authentic, step.conflict))
+    assert all(map(SPEC.is_authentic, step.conflict))
 
 
 def test_a_restart_keeps_its_vote():

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedquorum.chain import rpc as framing
-from fedquorum.chain import rpc_methods
 from fedquorum.chain.blocks import Certified
-from fedquorum.chain.charter import Charter
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc import dispatch as framing
+from fedquorum.chain.rpc import methods as rpc_methods
+from fedquorum.chain.rpc.dispatch import Rpc
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
 from fedquorum.errors import InputError
@@ -33,7 +33,7 @@ def chain():
 
 @pytest.fixture(scope="module")
 def rpc(chain):
-    return Rpc(chain.charter, chain.store, {hash_of(BLOB): BLOB}.get)
+    return Rpc(chain.spec, chain.store, {hash_of(BLOB): BLOB}.get)
 
 
 def request(method, *params, number=1):
@@ -171,19 +171,19 @@ def test_log_filters(rpc):
 
 
 def test_an_auditor_gets_the_genesis_certificates_and_blobs(rpc, chain):
-    charter = Charter([text.encode() for text in ask(rpc, "fedquorum_genesis")])
-    assert charter.documents == chain.charter.documents
+    spec = ChainSpec([text.encode() for text in ask(rpc, "fedquorum_genesis")])
+    assert spec.documents == chain.spec.documents
     for height in (2, "0x2"):
         encoded = bytes.fromhex(ask(rpc, "fedquorum_getCertifiedBlock", height)[2:])
         assert decode(encoded, Certified) == chain.store.block(2)
-        charter.check_certificate(decode(encoded, Certified))
+        spec.check_certificate(decode(encoded, Certified))
     for name in (hash_of(BLOB), "0x" + hash_of(BLOB).upper()):
         assert base64.b64decode(ask(rpc, "fedquorum_getBlob", name)) == BLOB
 
 
 def test_it_follows_a_growing_store(tmp_path):
     chain = LedgerChain(tmp_path / "chain.db")
-    rpc = Rpc(chain.charter, Store(tmp_path / "chain.db", read_only=True), {}.get)
+    rpc = Rpc(chain.spec, Store(tmp_path / "chain.db", read_only=True), {}.get)
     for number in range(3):
         assert ask(rpc, "eth_blockNumber") == hex(2 * number)
         assert int(ask(rpc, "eth_call", LATEST_ROUND), 16) == number
@@ -195,7 +195,7 @@ def test_damage_is_an_internal_error_that_names_its_cause(chain):
     def damaged(name):
         raise InputError(f"the blob {name} is damaged")
 
-    error = send(Rpc(chain.charter, chain.store, damaged), request("fedquorum_getBlob", UNKNOWN))
+    error = send(Rpc(chain.spec, chain.store, damaged), request("fedquorum_getBlob", UNKNOWN))
     assert error["error"] == {"code": -32603, "message": f"the blob {UNKNOWN[2:]} is damaged"}
 
 

@@ -12,7 +12,7 @@ from eth_account import Account
 from web3 import Web3
 from web3.exceptions import BlockNotFound, ContractLogicError
 
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.chain.store import Store
 from fedquorum.scoring.topsis_vikor import closeness
 from tests.support.chain import LedgerChain, make_settlement, model_hash, serving
@@ -29,7 +29,7 @@ def chain(tmp_path_factory):
 def url(chain):
     with (
         Store(Path(chain.store.name), read_only=True) as store,
-        serving(Rpc(chain.charter, store, {}.get)) as url,
+        serving(Rpc(chain.spec, store, {}.get)) as url,
     ):
         yield url
 
@@ -92,7 +92,7 @@ def test_web3_reads_past_state_and_reverts(web3, chain):
         views.model_hash(2).call(block_identifier=3)
     rows, weights = [outcome.criteria for outcome in OUTCOMES], [4, 3, 2, 1]
     assert views.closeness(rows, weights).call() == closeness(rows, weights)
-    assert membership.functions.genesis_hash().call().hex() == chain.charter.hash
+    assert membership.functions.genesis_hash().call().hex() == chain.spec.hash
     assert membership.functions.members(4).call().lower() == chain.keys[4].address
 
     leader = web3.eth.get_block(1).miner

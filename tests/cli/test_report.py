@@ -75,7 +75,7 @@ def test_validators_with_their_own_data_have_a_spread(run, report):
 
 def test_the_modelled_time_uses_the_shares_that_held_during_the_round(run, report):
     figures = json.loads(report("--format", "json"))
-    samples = [member.samples for member in run.charter.genesis.members]
+    samples = [member.samples for member in run.spec.genesis.members]
     shares = [round(ONE * each) for each in figures["by_round_and_device"]["compute_share"][1]]
     third = figures["rounds"][2]
     assert third["modelled_time"] == pytest.approx(

@@ -14,6 +14,8 @@ import pytest
 
 from tests.support.hosts import PATIENCE, QUICK_NETWORK, height_of, last_block, wait_for
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 HOME = "/home/fedquorum"
 ROUNDS = 6

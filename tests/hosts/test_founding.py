@@ -10,12 +10,13 @@ import pytest
 
 from fedquorum.chain.keys import Key
 from fedquorum.chain.store import Store
+from fedquorum.deploy import key_folder
+from fedquorum.deploy.agreement import own_config
+from fedquorum.deploy.genesis_folder import read_genesis
+from fedquorum.deploy.key_folder import KeyFolder
 from fedquorum.errors import InputError
-from fedquorum.node.recovery import JOURNAL_ENTRY
-from fedquorum.sim.hosts import key_folder, tls
-from fedquorum.sim.hosts.agreement import own_config
-from fedquorum.sim.hosts.genesis_folder import read_genesis
-from fedquorum.sim.hosts.key_folder import KeyFolder
+from fedquorum.net import tls
+from fedquorum.node.validator.recovery import JOURNAL_ENTRY
 from tests.support.hosts import Parties, mosquitto
 from tests.support.mqtt import ACCEPTED, connect
 
@@ -116,7 +117,7 @@ def test_the_hash_vouches_for_the_whole_folder(parties, tmp_path, pattern, old, 
 
 def test_a_genesis_cannot_name_code(parties, tmp_path):
     rewrite(tmp_path / "genesis" / "genesis.json", lambda it: it["parts"].update(file="theirs.py"))
-    genesis = read_genesis(tmp_path / "genesis").charter.genesis
+    genesis = read_genesis(tmp_path / "genesis").spec.genesis
     assert genesis.parts.file == "theirs.py"
     assert own_config(genesis, None, {}).parts.file is None
 
@@ -180,7 +181,7 @@ def test_own_tables_are_graded_in_one_encoding(tmp_path, capsys):
     assert parties.join() == 2
     assert "hand all cards to a, b, c, to run keygen again" in capsys.readouterr().err
     parties.found(*OWN, "--like", tmp_path / "cards")
-    a, b, c = read_genesis(tmp_path / "genesis").charter.genesis.members
+    a, b, c = read_genesis(tmp_path / "genesis").spec.genesis.members
     assert c.grade < 0.8 * min(a.grade, b.grade)
 
 

@@ -14,6 +14,8 @@ from fedquorum.cli.main import main
 from fedquorum.node.folder import RunFolder
 from tests.support.hosts import Parties, free_ports, height_of, last_block, mosquitto, wait_for
 
+pytestmark = pytest.mark.long
+
 VALIDATORS = ("north", "east", "south", "west")
 PACED = "[resources]\ncompute_pool = 30000"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedquorum.learning.attacks import poisoned_shard
+from fedquorum.sim.attacks import poisoned_shard
 from tests.support.rounds import Federation
 
 

@@ -4,15 +4,15 @@ import pytest
 
 from fedquorum.chain.keys import Key
 from fedquorum.errors import InputError
-from fedquorum.node import broker, broker_connection
-from fedquorum.node.topics import LARGEST_PACKET
-from fedquorum.node.wire import LARGEST_MESSAGE
-from fedquorum.sim.hosts import tls
-from tests.support.chain import make_charter
+from fedquorum.net import tls
+from fedquorum.net.mqtt import broker, connection
+from fedquorum.net.mqtt.topics import LARGEST_PACKET
+from fedquorum.net.wire import LARGEST_MESSAGE
+from tests.support.chain import make_spec
 from tests.support.mqtt import (
-    CHARTER,
     EVERYONE,
     KEYS,
+    SPEC,
     connect,
     header,
     in_event_loop,
@@ -35,7 +35,7 @@ PING = b"\xc0\x00"
         (KEYS[1].address, "not even hexadecimal"),
         (KEYS[1].address, login_of(2)[1]),
         login_of(1, broker=1),
-        login_of(1, charter=make_charter(KEYS, seed=1)),
+        login_of(1, spec=make_spec(KEYS, seed=1)),
     ],
     ids=["stranger", "no signature", "another member's", "another broker's", "another run's"],
 )
@@ -125,7 +125,7 @@ def contexts(request, tmp_path):
 
 @in_event_loop
 async def test_a_client_that_does_not_read_holds_nobody_up(monkeypatch, contexts):
-    monkeypatch.setattr(broker_connection, "UNREAD_BYTES", 1 << 20)
+    monkeypatch.setattr(connection, "UNREAD_BYTES", 1 << 20)
     async with serving(tls=contexts[0]) as served:
         deaf, sender = [await served.member(index, contexts[1]) for index in (1, 2)]
         deaf.writer.transport.pause_reading()
@@ -153,7 +153,7 @@ async def test_those_who_never_log_in_make_room_and_are_dropped(monkeypatch, con
         assert served.connections() == 1 + len(KEYS) + 3
         await served.member(2, contexts[1])
         await member.expect_echo()
-        monkeypatch.setattr(broker_connection, "LOGIN_SECONDS", 0.05)
+        monkeypatch.setattr(connection, "LOGIN_SECONDS", 0.05)
         await (await served.open()).expect_end()
 
 
@@ -162,7 +162,7 @@ async def test_a_members_newest_connections_count_until_they_fall_silent(monkeyp
     async with serving() as served:
         oldest, *_, newest = [await served.member(1) for _ in range(5)]
         await oldest.expect_end()
-        monkeypatch.setattr(broker_connection, "IDLE_SECONDS", 0.05)
+        monkeypatch.setattr(connection, "IDLE_SECONDS", 0.05)
         newest.writer.write(PING)
         await newest.expect(b"\xd0\x00")
         await newest.expect_end()
@@ -176,7 +176,7 @@ async def test_plain_text_is_served_on_loopback_only():
             return "192.0.2.1", 1883
 
     with pytest.raises(InputError, match="needs TLS"):
-        await broker.MemberBroker(CHARTER, 0).serve(Elsewhere(), None)
+        await broker.MemberBroker(SPEC, 0).serve(Elsewhere(), None)
 
 
 def test_a_port_in_use_is_named():

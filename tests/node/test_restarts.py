@@ -2,10 +2,10 @@
 
 import pytest
 
-from fedquorum.chain.messages import Kind
 from fedquorum.errors import RunError
 from fedquorum.node.events import Silent
 from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Kind
 from fedquorum.sim.schedules.world import NETWORK
 from tests.support.network import Script
 

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.evm import Evm
-from fedquorum.chain.messages import Kind
 from fedquorum.errors import RunError
 from fedquorum.node.events import Evidence, Refused, Rejected, Span
 from fedquorum.node.node import Node
-from fedquorum.node.sealing import Sealing
-from fedquorum.node.settling import Settling
-from fedquorum.node.validator import Validator
+from fedquorum.node.validator.sealing import Sealing
+from fedquorum.node.validator.settling import Settling
+from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
+from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Attestation, UpdateHeader
 from fedquorum.protocol.work import Trained
 from fedquorum.scoring.fixed import ONE
@@ -333,4 +333,4 @@ def test_a_header_of_another_round_or_model_is_dropped():
     for round_number, parent in ((2, model), (1, "0" * 64)):
         header = UpdateHeader(round_number, parent, model, len(INITIAL_MODEL), 0)
         script.seats[1].deliver(encode(script.seats[4].signer.sign(Kind.UPDATE, 1, encode(header))))
-    assert context.post.dropped["invalid"] == 2
+    assert context.messaging.dropped["invalid"] == 2

@@ -6,10 +6,10 @@ import psutil
 import pytest
 
 from fedquorum.errors import InputError
-from fedquorum.node import transport
-from fedquorum.node.transport import Endpoint, Link
-from fedquorum.node.wire import LARGEST_MESSAGE
-from fedquorum.sim.hosts import tls
+from fedquorum.net import tls
+from fedquorum.net.mqtt import transport
+from fedquorum.net.mqtt.transport import Endpoint, Link
+from fedquorum.net.wire import LARGEST_MESSAGE
 from tests.support.mqtt import ACCEPTED, EVERYONE, header, in_event_loop, login_of, serving, until
 
 SUBSCRIBED = b"\x90\x03\x00\x01\x00"

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Block, Certified
-from fedquorum.chain.charter import Charter, Signer
-from fedquorum.chain.messages import Kind, Signed
-from fedquorum.chain.pbft import Ballot, Justification
+from fedquorum.chain.consensus.pbft import Ballot, Justification
+from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.errors import RuleError
-from fedquorum.node import wire
-from fedquorum.node.post import STAMPED
+from fedquorum.net import wire
+from fedquorum.net.messaging import STAMPED
 from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, UpdateHeader
 from fedquorum.protocol.weights import Weights
 from fedquorum.sim.schedules.stand_ins import INITIAL_MODEL, key_of, toy_run
@@ -33,7 +33,7 @@ def dropped(script, *messages):
     seat = script.seats[1]
     for message in messages:
         seat.deliver(message if isinstance(message, bytes) else encode(message))
-    return dict(seat.node.context.post.dropped)
+    return dict(seat.node.context.messaging.dropped)
 
 
 def sign(script, sender=0, kind=Kind.PREPARE, height=1, body=b"x" * 32, view=0):
@@ -62,7 +62,7 @@ def test_replays_are_dropped_and_show_no_sign_of_life(script):
     script.reach(2).world.run(0.05)
     replays = [m for m in script.wire if m.sender == 0 and m.height == 1 and m.kind != Kind.CHUNK]
     context = script.seats[1].node.context
-    context.post.dropped.clear()
+    context.messaging.dropped.clear()
     due = context.presence.due(0)
     assert dropped(script, *replays) == {"stale": len(replays)}
     assert context.presence.due(0) == due
@@ -87,7 +87,7 @@ def test_requests_beyond_the_rate_are_dropped(script):
 def test_early_messages_are_held_within_a_budget_for_each_sender(script):
     flood = [sign(script, height=2, body=bytes(1 << 20), view=view) for view in range(30)]
     counts = dropped(script, *flood, sign(script, 2, height=2), sign(script, 3, height=99))
-    held = script.seats[1].node.context.post.release()
+    held = script.seats[1].node.context.messaging.release()
     assert sum(len(message.body) for message in held) <= 3 * wire.LARGEST_MESSAGE
     assert counts == {"early": 32 - len(held)}
     assert held[-1].sender == 2
@@ -122,7 +122,10 @@ def mutated(data, draw):
 def test_fuzzed_blobs_and_genesis_documents_give_rule_errors():
     draw, document, refused = random.Random(0), toy_run(5, 4)[0].documents[0], 0
     for _ in range(1500):
-        for read, data in ((Weights.from_blob, INITIAL_MODEL), (lambda d: Charter([d]), document)):
+        for read, data in (
+            (Weights.from_blob, INITIAL_MODEL),
+            (lambda d: ChainSpec([d]), document),
+        ):
             try:
                 read(mutated(data, draw))
             except RuleError:

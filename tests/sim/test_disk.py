@@ -1,7 +1,7 @@
 import pytest
 
+from fedquorum.deploy.disk import bytes_needed
 from fedquorum.node.folder import RunFolder
-from fedquorum.sim.disk import bytes_needed
 from tests.support import runs
 
 TASK = """

@@ -15,10 +15,10 @@ from web3 import Web3
 from fedquorum.chain.store import Store
 from fedquorum.cli.main import main
 from fedquorum.config.loading import load_config
+from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.learning.task import load_task
 from fedquorum.node.events import Evaluated, Span, Started
 from fedquorum.node.folder import RunFolder
-from fedquorum.sim.keyring import Keyring
 from tests.support.commands import (
     all_gone,
     events_of,
@@ -66,7 +66,7 @@ def test_nodes_are_processes_that_end_on_one_block_and_keep_to_their_shares(demo
 
 def test_keys_are_private_and_outside_the_run_folder(demo):
     path, _ = demo
-    keyring = Keyring(RunFolder(path).charter)
+    keyring = Keyring(RunFolder(path).spec)
     stored = b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
     for index in range(4):
         secret = keyring.key(index).secret

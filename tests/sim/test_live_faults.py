@@ -26,6 +26,8 @@ from tests.support.commands import (
     started,
 )
 
+pytestmark = pytest.mark.long
+
 PACED = "--set=resources.compute_pool=40000"
 
 
@@ -137,7 +139,7 @@ def step(model, optimizer, inputs, targets):
 def test_training_that_outlasts_the_keep_alive_loses_no_connection(tmp_path):
     (tmp_path / "task.py").write_text(BUSY_TASK)
     prelude = (
-        "import aiomqtt, fedquorum.node.client as client\n"
+        "import aiomqtt, fedquorum.net.mqtt.client as client\n"
         "client.KEEP_ALIVE_SECONDS = 2\n"
         "enter = aiomqtt.Client.__aenter__\n"
         "aiomqtt.Client.__aenter__ = lambda self: print('<connect>', flush=True) or enter(self)"

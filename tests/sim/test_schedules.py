@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from fedquorum.chain import quorum
+from fedquorum.chain.consensus.pbft import Consensus
+from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.chain.evm import Evm
-from fedquorum.chain.pbft import Consensus
-from fedquorum.node.validator import Validator
+from fedquorum.node.validator.voting import Validator
 from fedquorum.sim.liars import LIES
 from fedquorum.sim.schedules.referee import ViolationError
 from fedquorum.sim.schedules.schedule import SIZES, Schedule
@@ -41,8 +41,13 @@ def test_one_seed_gives_one_schedule():
 
 
 def small_quorum(patch):
-    right = quorum.quorum
-    patch.setattr(quorum, "quorum", lambda validators: right(validators) - 1)
+    right = ValidatorSet.__init__
+
+    def wrong(self, ids):
+        right(self, ids)
+        self.quorum -= 1
+
+    patch.setattr(ValidatorSet, "__init__", wrong)
 
 
 def forgetful_view_change(patch):

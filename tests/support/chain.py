@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from fedquorum.chain.blocks import Block, Certified, is_seal, round_of
-from fedquorum.chain.charter import Charter, Signer, genesis_document
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.keys import Key
-from fedquorum.chain.messages import Kind
+from fedquorum.chain.spec import ChainSpec, Signer, genesis_document
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Resources
 from fedquorum.config.rules import Parts, Rules
@@ -17,6 +16,7 @@ from fedquorum.config.training import Training
 from fedquorum.contracts import bindings
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis, Member
+from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Outcome, RoundState, Settlement, Standing, UpdateHeader
 from fedquorum.protocol.weights import Layout
 from fedquorum.scoring.fixed import ONE, apportion
@@ -48,7 +48,7 @@ def make_state(members, round_number):
     )
 
 
-def make_charter(keys, validators=4, **changes):
+def make_spec(keys, validators=4, **changes):
     fields = {
         "created": 1_700_000_000,
         "members": tuple(
@@ -68,7 +68,7 @@ def make_charter(keys, validators=4, **changes):
         "contracts": bindings.CODE_HASH,
         "start": make_state(len(keys), 1),
     }
-    return Charter([genesis_document(Genesis(**fields | changes))])
+    return ChainSpec([genesis_document(Genesis(**fields | changes))])
 
 
 def make_headers(members, round_number):
@@ -106,10 +106,10 @@ class LedgerChain:
 
     def __init__(self, path=None, members=5, validators=4):
         self.keys = make_keys(members)
-        self.charter = make_charter(self.keys, validators)
+        self.spec = make_spec(self.keys, validators)
         self.store = Store(path)
-        self.evm = Evm(self.charter, self.store)
-        self._signers = [Signer(self.charter, key) for key in self.keys[: self.charter.quorum]]
+        self.evm = Evm(self.spec, self.store)
+        self._signers = [Signer(self.spec, key) for key in self.keys[: self.spec.validators.quorum]]
 
     def next_call(self):
         height, members = self.store.height + 1, len(self.keys)
@@ -121,8 +121,8 @@ class LedgerChain:
     def next_block(self):
         """The next certified block and its execution, not yet stored."""
         height = self.store.height + 1
-        parent = self.store.block(height - 1).block.digest if height > 1 else self.charter.hash
-        proposer, calldata = self.charter.leader(height, 0), self.next_call()
+        parent = self.store.block(height - 1).block.digest if height > 1 else self.spec.hash
+        proposer, calldata = self.spec.leader(height, 0), self.next_call()
         transaction = self.evm.sign(self.keys[proposer], calldata)
         execution = self.evm.execute(proposer, transaction, calldata, bytes.fromhex(parent))
         settlement = None if is_seal(height) else make_settlement(len(self.keys), round_of(height))

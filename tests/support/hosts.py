@@ -21,7 +21,9 @@ QUICK_NETWORK = "silence = 2\nview_timeout = 1\nlinger = 10\n"
 
 # One clean process imports PyTorch, and every command is forked from it.
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["fedquorum.sim.hosts.party", "fedquorum.sim.launcher", "pytest"])
+_forks.set_forkserver_preload(
+    ["fedquorum.deploy.party", "fedquorum.deploy.local.launcher", "pytest"]
+)
 
 
 def wait_for(condition, describe=str, seconds=PATIENCE):
@@ -105,7 +107,7 @@ class Parties:
             shutil.copytree(self.root / "genesis", self.root / name / "genesis", dirs_exist_ok=True)
         return status
 
-    def found(self, *more):
+    def make_genesis(self, *more):
         assert [self.keygen(name, *more) for name in self.names] == [0] * len(self.names)
         assert self.join() == 0
         return self

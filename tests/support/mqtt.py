@@ -4,22 +4,23 @@ import asyncio
 import functools
 from contextlib import asynccontextmanager
 
-from fedquorum.chain.charter import Signer
-from fedquorum.node.broker import MemberBroker, listen
-from fedquorum.node.credentials import log_in
-from fedquorum.node.host import Audience
-from fedquorum.node.topics import topic
-from tests.support.chain import make_charter, make_keys
+from fedquorum.chain.spec import Signer
+from fedquorum.net.mqtt.broker import MemberBroker
+from fedquorum.net.mqtt.credentials import log_in
+from fedquorum.net.mqtt.topics import topic
+from fedquorum.net.routing import Audience
+from fedquorum.sockets import listen
+from tests.support.chain import make_keys, make_spec
 
 KEYS = make_keys(5)
-CHARTER = make_charter(KEYS)
-EVERYONE = topic(CHARTER, Audience.EVERYONE)
+SPEC = make_spec(KEYS)
+EVERYONE = topic(SPEC, Audience.EVERYONE)
 PATIENCE = 20
 ACCEPTED = b"\x20\x02\x00\x00"
 
 
-def login_of(member, broker=0, charter=CHARTER):
-    return log_in(Signer(charter, KEYS[member]), broker)
+def login_of(member, broker=0, spec=SPEC):
+    return log_in(Signer(spec, KEYS[member]), broker)
 
 
 def header(first, length):
@@ -99,9 +100,9 @@ class Served:
 
 
 @asynccontextmanager
-async def serving(port=0, tls=None, charter=CHARTER):
+async def serving(port=0, tls=None, spec=SPEC):
     listener = listen("127.0.0.1", port)
-    served = Served(MemberBroker(charter, 0), listener.getsockname()[1])
+    served = Served(MemberBroker(spec, 0), listener.getsockname()[1])
     server = await served.broker.serve(listener, tls)
     try:
         yield served

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedquorum.config.loading import build_config
-from fedquorum.protocol.founding import found
 from fedquorum.protocol.genesis import Genesis, Member
+from fedquorum.protocol.new_genesis import make_genesis
 from fedquorum.protocol.records import RoundState, UpdateHeader
 from fedquorum.protocol.settlement import check_figures, settle
 from fedquorum.protocol.strategy import Strategy, load_strategy
@@ -51,7 +51,7 @@ def table(strategy, samples=(100, 100, 100, 100), grades=None, layout=LAYOUT, **
             zip(samples, grades or [1] * len(samples), strict=True)
         )
     ]
-    genesis = found(
+    genesis = make_genesis(
         config, members=members, layout=layout, model=HASH, frozen=None, contracts=HASH, created=0
     )
     parts_file = Path(config.parts.file) if config.parts.file else None

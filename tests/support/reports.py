@@ -60,7 +60,7 @@ class Replay:
             shutil.copy(original.path / "genesis-2.json", self.path)
         copy = RunFolder(self.path)
         with original.longest_chain() as source, Store(copy.node(0).chain) as store:
-            ledger = Ledger(copy.charter, store, Evm(copy.charter, store))
+            ledger = Ledger(copy.spec, store, Evm(copy.spec, store))
             for height in (2 * self.rounds - 1, 2 * self.rounds):
                 ledger.append(source.block(height))
         for node in original.nodes():

@@ -10,18 +10,20 @@ from contextlib import closing, contextmanager
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.messages import Kind
-from fedquorum.chain.rpc import Rpc
+from fedquorum.chain.rpc import http
+from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.chain.store import Store
 from fedquorum.cli.child import run_command
 from fedquorum.config.loading import build_config
-from fedquorum.node import web
+from fedquorum.deploy.local.keyring import Keyring
+from fedquorum.deploy.watcher import Watcher
 from fedquorum.node.events import EventWriter
 from fedquorum.node.folder import RunFolder
-from fedquorum.sim.keyring import Keyring
+from fedquorum.node.rpc import rpc_over
+from fedquorum.protocol.messages import Kind
 from fedquorum.sim.simulation import run_simulated
-from fedquorum.sim.watcher import Watcher
 from fedquorum.sim.workers import Workers
+from fedquorum.sockets import LOOPBACK, url_of
 
 SMALL = {"nodes": 5, "rounds": 3, "model.hidden": 16}
 NAMES = ["=1+1", 'b,"c"', "3", "\u202ed", "e"]
@@ -73,7 +75,7 @@ def block_of(run, height, node=0):
 
 
 def signers_of(run):
-    return Keyring(run.charter).signers(run.charter)
+    return Keyring(run.spec).signers(run.spec)
 
 
 def certify(signers, block, voters=(0, 1, 2), view=0):
@@ -92,10 +94,10 @@ def forge(run, height, change, node=0, proposer=None):
     for file in path.parent.glob(f"{path.name}*"):
         file.unlink()
     with Store(path) as store:
-        ledger = Ledger(run.charter, store, Evm(run.charter, store))
+        ledger = Ledger(run.spec, store, Evm(run.spec, store))
         for certified in earlier:
             ledger.append(certified)
-        leader = signers[run.charter.leader(height, 0) if proposer is None else proposer]
+        leader = signers[run.spec.leader(height, 0) if proposer is None else proposer]
         block, execution = ledger.build(leader, *change(target.block, signers))
         ledger.append(certify(signers, block), execution)
 
@@ -103,14 +105,14 @@ def forge(run, height, change, node=0, proposer=None):
 @contextmanager
 def served(run, blobs=None):
     """A validator's web application on a free loopback port; gives its URL."""
-    with run.longest_chain() as store, socket.create_server((web.LOOPBACK, 0)) as listener:
-        rpc = Rpc(run.charter, store, blobs) if blobs else web.rpc_over(run, store)
+    with run.longest_chain() as store, socket.create_server((LOOPBACK, 0)) as listener:
+        rpc = Rpc(run.spec, store, blobs) if blobs else rpc_over(run, store)
         loop = asyncio.new_event_loop()
-        runner = loop.run_until_complete(web.start(web.application(lambda: rpc), listener))
+        runner = loop.run_until_complete(http.start(http.application(lambda: rpc), listener))
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
         try:
-            yield web.url_of(listener)
+            yield url_of(listener)
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
             loop.call_soon_threadsafe(loop.stop)

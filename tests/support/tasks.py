@@ -3,8 +3,8 @@
 import torch
 
 from fedquorum.config.loading import load_config
+from fedquorum.learning.runner import pin_threads
 from fedquorum.learning.task import load_task
-from fedquorum.learning.workbench import pin_threads
 
 
 def task_of(description=None, only_device=None, *, model=None, task=None, nodes=None, **data):

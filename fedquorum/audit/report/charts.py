@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.summary import totals
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three of Paul Tol's.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -93,9 +93,9 @@ def charts(rounds: Rounds) -> list[Chart]:
     return [chart for group in groups for chart in group(rounds) if chart.series]
 
 
-def labels(charter: Charter) -> list[str]:
+def labels(spec: ChainSpec) -> list[str]:
     """The members' names, short enough for an axis and still distinct."""
-    names = (member.name for member in charter.genesis.members)
+    names = (member.name for member in spec.genesis.members)
     return [
         name if len(name) <= LONGEST_LABEL else f"{name[:LONGEST_LABEL]}…{index}"
         for index, name in enumerate(names)
@@ -158,7 +158,7 @@ def _quality(rounds: Rounds) -> Iterator[Chart]:
 
 
 def _devices(rounds: Rounds) -> Iterator[Chart]:
-    genesis = rounds.run.charter.genesis
+    genesis = rounds.run.spec.genesis
     is_small = len(genesis.members) <= len(COLOURS) and 1 < genesis.rounds <= MOST_LINE_ROUNDS
     for column, title, caption, unit, factor in _BY_DEVICE:
         if any(any(each.devices[column]) for each in rounds.settled):

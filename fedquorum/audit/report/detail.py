@@ -21,7 +21,7 @@ def detail(rounds: Rounds, number: int) -> dict[str, Any]:
             _block(source, first.settle, "Holds the attestations, scores, weights and shares."),
             _block(source, first.seal, "Fixed the round's updates before they were measured."),
         ],
-        "timeline": timeline(source.charter, rounds.logs, number),
+        "timeline": timeline(source.spec, rounds.logs, number),
     }
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fedquorum.audit.explain import Explanation
 from fedquorum.audit.report.logs import Logs
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.node.events import Evidence, Refused, Rejected, Silent, Started
 
 MOST_NAMES = 8
@@ -18,28 +18,28 @@ class Incident(Struct, frozen=True):
     text: str
 
 
-def recorded_incidents(charter: Charter, explained: Sequence[Explanation]) -> list[Incident]:
+def recorded_incidents(spec: ChainSpec, explained: Sequence[Explanation]) -> list[Incident]:
     incidents = []
     for block in (explained[0].seal, explained[0].settle):
         if block.view:
-            views = range(min(block.view, charter.validators))
-            replaced = _names(charter, {charter.leader(block.height, view) for view in views})
+            views = range(min(block.view, len(spec.validators)))
+            replaced = _names(spec, {spec.leader(block.height, view) for view in views})
             text = (
                 f"Block {block.height} did not commit under {replaced}, but in view {block.view}."
             )
             incidents.append(Incident("view change", text))
     if missing := [d for d, each in enumerate(explained) if each.row.standing == "missing"]:
-        text = f"No valid update came in time from {_names(charter, missing)}."
+        text = f"No valid update came in time from {_names(spec, missing)}."
         incidents.append(Incident("missing update", text))
     return incidents
 
 
-def logged_incidents(charter: Charter, logs: Logs, number: int) -> list[Incident]:
+def logged_incidents(spec: ChainSpec, logs: Logs, number: int) -> list[Incident]:
     """Several validators log the same thing, which is told once."""
     witnesses: dict[tuple[str, str], set[int]] = defaultdict(set)
     restarted: set[int] = set()
     silent: set[int] = set()
-    name = charter.name
+    name = spec.name
     for node, event in logs.rounds[number].incidents:
         match event:
             case Rejected(device=device, reason=reason):
@@ -54,17 +54,17 @@ def logged_incidents(charter: Charter, logs: Logs, number: int) -> list[Incident
             case Started():
                 restarted.add(node)
     incidents = [
-        Incident(kind, text + ("." if logs.simulated else f" (seen by {_names(charter, nodes)})."))
+        Incident(kind, text + ("." if logs.simulated else f" (seen by {_names(spec, nodes)})."))
         for (kind, text), nodes in witnesses.items()
     ]
     if silent:
-        incidents.append(Incident("silence", f"Nothing was heard from {_names(charter, silent)}."))
+        incidents.append(Incident("silence", f"Nothing was heard from {_names(spec, silent)}."))
     if restarted:
-        who = "The run" if restarted == logs.nodes else _names(charter, restarted)
+        who = "The run" if restarted == logs.nodes else _names(spec, restarted)
         incidents.append(Incident("restart", f"{who} started again."))
     return incidents
 
 
-def _names(charter: Charter, members: Collection[int]) -> str:
+def _names(spec: ChainSpec, members: Collection[int]) -> str:
     more = len(members) - MOST_NAMES
-    return charter.names(sorted(members)[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return spec.names(sorted(members)[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -71,11 +71,11 @@ class Logs:
 
     def __init__(self, run: RunFolder) -> None:
         self.simulated = run.manifest.mode == "simulated"
-        self.validators = run.charter.validators
+        self.validators = run.spec.validators
         self.rounds: dict[int, RoundLog] = defaultdict(RoundLog)
         self.dropped: Counter[str] = Counter()
         """Messages, by cause."""
-        self._members = len(run.charter.genesis.members)
+        self._members = len(run.spec.genesis.members)
         nodes = range(1 if self.simulated else self._members)
         self._readers = [EventReader(run.node(node).events) for node in nodes]
         self._processes: dict[int, _Process] = {}

@@ -58,7 +58,7 @@ def _figures(rounds: Rounds) -> Iterator[tuple[str, Figure]]:
         figure = Figure()
         _draw(figure.add_subplot(), chart, rounds)
         yield chart.key, figure
-    last = timeline(rounds.run.charter, rounds.logs, len(rounds.settled))
+    last = timeline(rounds.run.spec, rounds.logs, len(rounds.settled))
     if last.bars:
         figure = Figure(figsize=(6.4, 4.2))
         _timeline(figure.add_subplot(), last)
@@ -66,7 +66,7 @@ def _figures(rounds: Rounds) -> Iterator[tuple[str, Figure]]:
 
 
 def _draw(axes: Axes, chart: Chart, rounds: Rounds) -> None:
-    names, first, settled = labels(rounds.run.charter), chart.series[0], rounds.settled
+    names, first, settled = labels(rounds.run.spec), chart.series[0], rounds.settled
     axes.set_ylabel(chart.axis)
     axes.grid(chart.form != "heat", axis="y")
     if chart.form == "device-bars":

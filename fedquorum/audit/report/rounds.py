@@ -60,7 +60,7 @@ class Rounds:
         self._chain = Follower(run)
         self.logs = Logs(run)
         self.settled: list[Round] = []
-        self.totals = [DeviceTotal() for _ in run.charter.genesis.members]
+        self.totals = [DeviceTotal() for _ in run.spec.genesis.members]
         self.columns: dict[str, None] = {}
         """The names of the figures that some round has, in order."""
         self.version = 0
@@ -125,10 +125,10 @@ class Rounds:
             "compute_share": [row.compute_share for row in rows],
             "bandwidth_share": [row.bandwidth_share for row in rows],
         }
-        return _Recorded(figures, devices, recorded_incidents(self.run.charter, explained))
+        return _Recorded(figures, devices, recorded_incidents(self.run.spec, explained))
 
     def _modelled_time(self, explained: Sequence[Explanation]) -> float | None:
-        genesis = self.run.charter.geneses[0]
+        genesis = self.run.spec.geneses[0]
         shares: Sequence[int] = genesis.start.compute_shares
         if self._recorded:
             shares = [to_fixed(share or 0) for share in self._recorded[-1].devices["compute_share"]]
@@ -145,7 +145,7 @@ class Rounds:
 
     def _fairness(self) -> dict[str, float]:
         """Over the loss that each device last reported."""
-        members = zip(self.totals, self.run.charter.genesis.members, strict=True)
+        members = zip(self.totals, self.run.spec.genesis.members, strict=True)
         known = [(t.last_loss, member.samples) for t, member in members if t.last_loss is not None]
         if not known:
             return {}
@@ -165,7 +165,7 @@ class Rounds:
             self.version,
             {name: _tidy(value) for name, value in figures.items() if _tidy(value) is not None},
             {**recorded.devices, "training_seconds": list(map(_tidy, training))},
-            [*recorded.incidents, *logged_incidents(self.run.charter, self.logs, number)],
+            [*recorded.incidents, *logged_incidents(self.run.spec, self.logs, number)],
         )
 
     def _measured(self, number: int) -> dict[str, Any]:
@@ -174,7 +174,7 @@ class Rounds:
         figures = {f"{part}_seconds": getattr(time, part) for part in ("wall", *PARTS)}
         if self.logs.simulated:
             return figures
-        name = self.run.charter.name
+        name = self.run.spec.name
         return figures | {
             "timed_by": name(time.timed_by),
             "waited_for": None if time.waited_for is None else name(time.waited_for),

@@ -34,13 +34,13 @@ def latest(rounds: Rounds, column: str) -> tuple[int, float] | None:
 
 
 def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
-    charter, count = rounds.run.charter, max(1, len(rounds.settled))
-    members = zip(charter.genesis.members, rounds.totals, strict=True)
+    spec, count = rounds.run.spec, max(1, len(rounds.settled))
+    members = zip(spec.genesis.members, rounds.totals, strict=True)
     return [
         {
             "device": member.name,
             "address": member.address,
-            "validator": index < charter.validators,
+            "validator": index in spec.validators,
             "samples": member.samples,
             "selection_rate": total.selected / count,
             "missed_rounds": total.missed,
@@ -54,17 +54,17 @@ def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
 
 
 def to_json(rounds: Rounds) -> str:
-    charter, settled = rounds.run.charter, rounds.settled
+    spec, settled = rounds.run.spec, rounds.settled
     last = settled[-1].figures if settled else {}
     series = {
         column: [each.devices[column] for each in settled]
         for column in (settled[0].devices if settled else ())
     }
     document = {
-        "genesis": charter.hash,
+        "genesis": spec.hash,
         "mode": rounds.run.manifest.mode,
-        "strategy": charter.genesis.strategy,
-        "planned_rounds": charter.genesis.rounds,
+        "strategy": spec.genesis.strategy,
+        "planned_rounds": spec.genesis.rounds,
         "totals": totals(rounds),
         "fairness": {name: last.get(name) for name in FAIRNESS},
         "rounds": _records(rounds),

@@ -7,7 +7,7 @@ from msgspec import Struct
 from fedquorum.audit.report.charts import labels
 from fedquorum.audit.report.logs import Logs
 from fedquorum.audit.report.timing import DEVICE_PHASES, PART_OF_PHASE, clock_shift, round_time
-from fedquorum.chain.charter import Charter
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.node.events import Span
 
 
@@ -28,8 +28,8 @@ class Timeline(Struct, frozen=True):
     bars: list[Bar]
 
 
-def timeline(charter: Charter, logs: Logs, number: int) -> Timeline:
-    names = labels(charter)
+def timeline(spec: ChainSpec, logs: Logs, number: int) -> Timeline:
+    names = labels(spec)
     # Validating comes first, and then every member's training.
     spans: dict[tuple[bool, int], list[tuple[float, Span]]] = {}
     for node, start, span in _placed(logs, number):

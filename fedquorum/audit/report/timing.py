@@ -87,7 +87,7 @@ def round_time(logs: Logs, number: int) -> RoundTime | None:
             waited_for = _divide_wait(span, log, seconds)
         elif span.phase in VALIDATOR_PHASES:
             seconds[PART_OF_PHASE[span.phase]] += span.end - span.start
-        elif timer >= logs.validators:
+        elif timer not in logs.validators:
             _add(span, span.end - span.start, seconds)
     # The pause before a restart or a resumed run lies between sittings.
     wall = sum(sitting.end - sitting.start for sitting in log.sittings[timer])

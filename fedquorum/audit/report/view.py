@@ -13,14 +13,16 @@ from fedquorum.audit.text import byte_size, counted
 
 
 def view(rounds: Rounds) -> dict[str, Any]:
-    charter, summed = rounds.run.charter, totals(rounds)
-    genesis, done = charter.genesis, len(rounds.settled)
-    size = f"{counted(len(genesis.members), 'device')}, {counted(charter.validators, 'validator')}"
+    spec, summed = rounds.run.spec, totals(rounds)
+    genesis, done = spec.genesis, len(rounds.settled)
+    size = (
+        f"{counted(len(genesis.members), 'device')}, {counted(len(spec.validators), 'validator')}"
+    )
     wall = summed.get("wall_seconds") or 1
     return {
         "title": rounds.run.path.resolve().name,
         "subtitle": f"{rounds.run.manifest.mode.capitalize()} run of {genesis.strategy} · {size}",
-        "genesis": charter.hash,
+        "genesis": spec.hash,
         "is_complete": done == genesis.rounds,
         "progress": f"{done} of {counted(genesis.rounds, 'round')} settled",
         "headlines": [
@@ -35,7 +37,7 @@ def view(rounds: Rounds) -> dict[str, Any]:
         ],
         "charts": charts(rounds),
         "devices": device_totals(rounds),
-        "labels": labels(charter),
+        "labels": labels(spec),
         "colours": COLOURS,
     }
 
@@ -66,8 +68,8 @@ def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, 
 
 
 def _notes(rounds: Rounds) -> Iterator[str]:
-    charter, logs, done = rounds.run.charter, rounds.logs, len(rounds.settled)
-    members = len(charter.genesis.members)
+    spec, logs, done = rounds.run.spec, rounds.logs, len(rounds.settled)
+    members = len(spec.genesis.members)
     if not done:
         yield "No round is settled in this folder yet."
     elif logs.simulated:
@@ -82,10 +84,10 @@ def _notes(rounds: Rounds) -> Iterator[str]:
         )
     if untimed := sum("wall_seconds" not in each.figures for each in rounds.settled[:-1]):
         yield f"The logs give no times for {counted(untimed, 'round')}."
-    if not logs.simulated and not charter.tolerated:
+    if not logs.simulated and not spec.validators.tolerated:
         yield "With fewer than 4 validators, no faulty one is tolerated."
-    if done < charter.genesis.rounds:
-        for incident in logged_incidents(charter, logs, done + 1):
+    if done < spec.genesis.rounds:
+        for incident in logged_incidents(spec, logs, done + 1):
             yield f"Round {done + 1}, not yet settled: {incident.text}"
 
 

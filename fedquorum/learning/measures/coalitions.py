@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedquorum.learning.workbench import Workbench, widened
+from fedquorum.learning.runner import ModelRunner, widened
 from fedquorum.protocol.weights import GROUPS, Weights
 from fedquorum.scoring.shapley import Coalitions, Floats
 
@@ -31,15 +31,15 @@ class AverageGame:
 
     def __init__(
         self,
-        bench: Workbench,
+        runner: ModelRunner,
         start: Weights,
         updates: Sequence[Weights],
         inputs: Sequence[Tensor],
         worth: Worth,
     ) -> None:
-        self._bench, self._updates, self._inputs, self._worth = bench, updates, inputs, worth
-        self._baseline = worth(bench.outputs(start, inputs))
-        self.first_layer = _first_layer(bench, updates, inputs)
+        self._runner, self._updates, self._inputs, self._worth = runner, updates, inputs, worth
+        self._baseline = worth(runner.outputs(start, inputs))
+        self.first_layer = _first_layer(runner, updates, inputs)
         """The short cut, if the model allows it."""
 
     def __call__(self, coalitions: Coalitions) -> Floats:
@@ -47,11 +47,11 @@ class AverageGame:
         filled = sizes > 0
         shares = coalitions[filled] / sizes[filled, None]
         if self.first_layer:
-            self._bench.load(self._updates[0])
+            self._runner.load(self._updates[0])
             outputs = self.first_layer.outputs(shares)
         else:
             outputs = (
-                self._bench.outputs(average(self._updates, row), self._inputs) for row in shares
+                self._runner.outputs(average(self._updates, row), self._inputs) for row in shares
             )
         worths = np.zeros(len(coalitions))
         with torch.no_grad():
@@ -72,7 +72,7 @@ def average(updates: Sequence[Weights], shares: Floats) -> Weights:
 
 @dataclass(frozen=True)
 class _FirstLayer:
-    bench: Workbench
+    runner: ModelRunner
     layer: nn.Module
     inputs: Tensor
     activations: Tensor
@@ -87,7 +87,7 @@ class _FirstLayer:
         rows = torch.from_numpy(shares).to(self.activations)
         together = max(1, MOST_MIXED_VALUES // values)
         mixed = self.activations.new_empty((min(together, len(rows)), *shape))
-        self.bench.model.eval()
+        self.runner.model.eval()
         for block in rows.split(together) if len(rows) else ():
             torch.mm(block, self.activations.flatten(1), out=mixed[: len(block)].flatten(1))
             rest = [torch.tensordot(block, stacked, dims=1).unbind() for _, stacked in self.others]
@@ -95,20 +95,20 @@ class _FirstLayer:
                 for place, tensor in zip(places, tensors, strict=True):
                     place.copy_(tensor)
                 with _answering(self.layer, activation):
-                    outputs = self.bench.model(self.inputs)
+                    outputs = self.runner.model(self.inputs)
                 yield outputs.cpu()
 
 
 @torch.no_grad()
 def _first_layer(
-    bench: Workbench, updates: Sequence[Weights], pieces: Sequence[Tensor]
+    runner: ModelRunner, updates: Sequence[Weights], pieces: Sequence[Tensor]
 ) -> _FirstLayer | None:
     """Prepare the short cut, and try it: nothing is assumed about how the model is written."""
-    layer, size = _first_linear(bench, updates[0], pieces[0])
+    layer, size = _first_linear(runner, updates[0], pieces[0])
     size = size * sum(map(len, pieces)) // len(pieces[0])
     if (
         layer is None
-        or any(widened(tensor) is not tensor for tensor in bench.model.parameters())
+        or any(widened(tensor) is not tensor for tensor in runner.model.parameters())
         or layer.get_parameter("weight")[0].numel() < 2 * len(updates)
         or size * len(updates) > MOST_KEPT_VALUES
     ):
@@ -116,7 +116,7 @@ def _first_layer(
     inputs, own = torch.cat(list(pieces)), {id(tensor) for tensor in layer.parameters()}
     places = [
         tensor.data
-        for tensor in (*bench.model.parameters(), *bench.model.buffers())
+        for tensor in (*runner.model.parameters(), *runner.model.buffers())
         if id(tensor) not in own and tensor.is_floating_point()
     ]
     received: list[Tensor] = []
@@ -129,7 +129,7 @@ def _first_layer(
 
     with layer.register_forward_hook(record):
         for update in updates:
-            bench.outputs(update, [inputs])
+            runner.outputs(update, [inputs])
             values.append([place.clone() for place in places])
     # The layer must be called once, on an input that no trained weight has touched.
     usable = [activation for activation in activations if activation is not None]
@@ -137,9 +137,9 @@ def _first_layer(
         return None
     stacks = (torch.stack(column) for column in zip(*values, strict=True))
     others = [pair for pair in zip(places, stacks, strict=True) if (pair[1] != pair[1][0]).any()]
-    short_cut = _FirstLayer(bench, layer, inputs, torch.stack(usable).contiguous(), others)
+    short_cut = _FirstLayer(runner, layer, inputs, torch.stack(usable).contiguous(), others)
     everybody = np.full((1, len(updates)), 1 / len(updates))
-    expected = bench.outputs(average(updates, everybody[0]), [inputs])
+    expected = runner.outputs(average(updates, everybody[0]), [inputs])
     # Whatever else reads the layer's weights, such as a tied layer, then gives itself away.
     for parameter in layer.parameters():
         if parameter.requires_grad:
@@ -149,17 +149,17 @@ def _first_layer(
 
 
 def _first_linear(
-    bench: Workbench, update: Weights, inputs: Tensor
+    runner: ModelRunner, update: Weights, inputs: Tensor
 ) -> tuple[nn.Module | None, int]:
     """The first linear layer that the model calls, and the size of its output."""
     called: list[tuple[nn.Module | None, int]] = []
     hooks = [
         layer.register_forward_hook(lambda layer, _, output: called.append((layer, output.numel())))
-        for layer in bench.model.modules()
+        for layer in runner.model.modules()
         if type(layer) in LINEAR_LAYERS
     ]
     try:
-        bench.outputs(update, [inputs])
+        runner.outputs(update, [inputs])
     finally:
         for hook in hooks:
             hook.remove()

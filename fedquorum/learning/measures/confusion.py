@@ -21,7 +21,7 @@ STEADY_SAMPLES = 2
 def confusion(inspection: Inspection) -> Floats:
     """The most that each update raises a wrong response, in standard deviations of the output."""
     targets, classes = inspection.validation.targets, inspection.task.classes
-    start = inspection.bench.outputs(inspection.sealed.model, inspection.inputs)
+    start = inspection.runner.outputs(inspection.sealed.model, inspection.inputs)
     before = _wrong_responses(start, targets, classes)
     rises = [
         float((_wrong_responses(outputs, targets, classes) - before).max())

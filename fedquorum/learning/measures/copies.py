@@ -79,7 +79,7 @@ class _Probe:
         begin = sum(sizes[: sizes.index(max(sizes))])
         self._largest_tensor = slice(begin, begin + max(sizes))
         self._has_room = len(self._start) >= LEAST_PARAMETERS
-        self._precision = max(torch.finfo(each.dtype).eps for each in inspection.bench.parameters)
+        self._precision = max(torch.finfo(each.dtype).eps for each in inspection.runner.parameters)
         self._start_length = _length(self._start)
 
     def is_noise(self, change: Vector) -> bool:
@@ -135,11 +135,11 @@ class _Probe:
     def _inputs(self) -> list[torch.Tensor]:
         validation = self._inspection.validation
         spread = torch.arange(0, len(validation), max(1, len(validation) // PROBE_SAMPLES))
-        return list(self._inspection.bench.inputs(validation.subset(spread)))
+        return list(self._inspection.runner.inputs(validation.subset(spread)))
 
     def _outputs(self, change: Vector) -> torch.Tensor:
         moved = replace(self._inspection.sealed.model, parameters=self._start + change)
-        return self._inspection.bench.outputs(moved, self._inputs)
+        return self._inspection.runner.outputs(moved, self._inputs)
 
 
 def _length(vector: Vector) -> float:

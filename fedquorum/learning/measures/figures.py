@@ -62,7 +62,7 @@ def _values(inspection: Inspection, products: Floats, form: Form) -> Floats:
 def _game(inspection: Inspection, game: Game) -> AverageGame:
     worth = worth_of(game, inspection.validation.targets, inspection.task.loss)
     start = inspection.sealed.model
-    return AverageGame(inspection.bench, start, inspection.updates, inspection.inputs, worth)
+    return AverageGame(inspection.runner, start, inspection.updates, inspection.inputs, worth)
 
 
 def _shapley(inspection: Inspection, game: Game, method: Method) -> Floats:

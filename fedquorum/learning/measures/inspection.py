@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedquorum.learning.batches import Schedule
+from fedquorum.learning.local_training import LocalTraining
+from fedquorum.learning.runner import ModelRunner
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task import Task
-from fedquorum.learning.training import Lesson
-from fedquorum.learning.workbench import Workbench
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Sealed
@@ -28,7 +28,7 @@ class Inspection:
     sealed: Sealed
     genesis: Genesis
     task: Task
-    bench: Workbench
+    runner: ModelRunner
     validation: Samples
 
     def seed(self, purpose: str) -> int:
@@ -41,12 +41,12 @@ class Inspection:
 
     @cached_property
     def inputs(self) -> list[Tensor]:
-        return list(self.bench.inputs(self.validation))
+        return list(self.runner.inputs(self.validation))
 
     @cached_property
     def outputs(self) -> list[Tensor]:
         """What each update predicts on the validation data."""
-        return [self.bench.outputs(update, self.inputs) for update in self.updates]
+        return [self.runner.outputs(update, self.inputs) for update in self.updates]
 
     @cached_property
     def products(self) -> Floats:
@@ -82,11 +82,11 @@ class Inspection:
         """The change that a device would make in so many steps if it held the validation data."""
         training = self.genesis.training
         schedule = Schedule(len(self.validation), training.batch_size, steps)
-        lesson = Lesson(
-            self.bench, self.task, training, self.validation, schedule, self.seed("reference")
+        job = LocalTraining(
+            self.runner, self.task, training, self.validation, schedule, self.seed("reference")
         )
-        lesson.descend(self.sealed.model)
-        return self.bench.read().parameters - self.sealed.model.parameters
+        job.descend(self.sealed.model)
+        return self.runner.read().parameters - self.sealed.model.parameters
 
     def remembered(self, name: str) -> Floats:
         """The updates' shares of a vector in the strategy's memory; equal ones if it is empty."""

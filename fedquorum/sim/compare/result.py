@@ -19,11 +19,11 @@ from fedquorum.protocol.work import Metrics
 from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import ONE
 from fedquorum.scoring.time_model import round_time
+from fedquorum.sim.attacks import staged_genesis
 from fedquorum.sim.compare.grid import Cell
-from fedquorum.sim.founding import found_run
+from fedquorum.sim.learners import Learners
 from fedquorum.sim.rounds import PlayedRound, Position, play
 from fedquorum.sim.scenarios import attackers_of
-from fedquorum.sim.trainers import Crew
 from fedquorum.sim.workers import Workers
 
 LAST_PART = 0.2
@@ -57,7 +57,7 @@ def play_cell(cell: Cell) -> Result:
     neutral = {"strategy": "", "parts": Parts(), "rules": Rules(), "attacks": ()}
     task = _task(msgspec.structs.replace(config, **neutral))
     addresses = [f"0x{device:040x}" for device in range(config.nodes)]
-    genesis, blobs = found_run(config, task, addresses, contracts=hash_of(b""))
+    genesis, blobs = staged_genesis(config, task, addresses, contracts=hash_of(b""))
 
     def evaluates(round_number: int) -> bool:
         return round_number % cell.evaluate_every == 0 or round_number == config.rounds
@@ -110,7 +110,7 @@ class _Log:
 
     def result(self, last: Position, frozen: bytes | None) -> Result:
         config, task = self._config, self._task
-        learner = Crew(config, task, self._genesis, frozen).learners[0]
+        learner = Learners(config, task, self._genesis, frozen).by_device[0]
         losses = [
             learner.evaluate_on(last.model, task.shard(device)).get("loss", 0.0)
             for device in range(config.nodes)

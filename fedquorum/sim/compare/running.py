@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from fedquorum.errors import InputError
-from fedquorum.node.files import write_durably
+from fedquorum.files import write_durably
 from fedquorum.sim.compare.grid import Cell
 from fedquorum.sim.compare.result import Result, play_cell
 from fedquorum.sim.workers import Workers, dask_pool, fork_pool

@@ -10,12 +10,12 @@ from fedquorum.audit.report.timing import PARTS, round_times
 from fedquorum.chain.evm import Evm
 from fedquorum.config.loading import override
 from fedquorum.config.settings import Config
+from fedquorum.deploy.watcher import Watcher
 from fedquorum.errors import InputError
 from fedquorum.node.folder import RunFolder
 from fedquorum.sim.compare.grid import Cell, grid
 from fedquorum.sim.compare.running import Progress, store_in
-from fedquorum.sim.launcher import run_live
-from fedquorum.sim.watcher import Watcher
+from fedquorum.sim.faults import run_staged
 
 MOST_RUNS = 10_000
 
@@ -70,7 +70,7 @@ def run_points(found: Sequence[Point], folder: Path, progress: Progress) -> list
     for point in found:
         path = store / point.cell.key
         if not _is_finished(path):
-            run_live(point.cell.config, path, Watcher(), resume=True)
+            run_staged(point.cell.config, path, Watcher(), resume=True)
         costs.append(Cost(point, path, round_cost(RunFolder(path))))
         progress(len(costs), len(found))
     return costs
@@ -85,9 +85,9 @@ def round_cost(run: RunFolder) -> dict[str, float]:
     for count in ("view_changes", "messages", "bytes"):
         figures[count] = fmean(getattr(time, count) for time in times)
     with run.longest_chain() as store:
-        evm = Evm(run.charter, store)
+        evm = Evm(run.spec, store)
         figures["gas"] = 2 * fmean(evm.header(h).gas_used for h in range(3, store.height + 1))
-    figures["model_bytes"] = run.blobs.file(run.charter.geneses[0].start.model).stat().st_size
+    figures["model_bytes"] = run.blobs.file(run.spec.geneses[0].start.model).stat().st_size
     return figures
 
 
@@ -96,4 +96,4 @@ def _is_finished(path: Path) -> bool:
         return False
     run = RunFolder(path)
     with run.longest_chain() as store:
-        return store.height == run.charter.last_height
+        return store.height == run.spec.last_height

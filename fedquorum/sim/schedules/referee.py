@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fedquorum.chain.blocks import Block
+from fedquorum.chain.consensus.pbft import VOTES, Claim
 from fedquorum.chain.ledger import headers_in
-from fedquorum.chain.messages import Kind, Signed
-from fedquorum.chain.pbft import VOTES, Claim
 from fedquorum.errors import RuleError
 from fedquorum.protocol.aggregation import aggregate
 from fedquorum.protocol.encoding import decode, hash_of
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, Settlement
 from fedquorum.protocol.settlement import medians, settle, with_model
 from fedquorum.protocol.weights import Weights, check_update
@@ -25,7 +25,7 @@ class Referee:
     def __init__(self, world: World, faulty: set[int]) -> None:
         self._world = world
         self._faulty = faulty
-        self._state = world.charter.genesis.start
+        self._state = world.spec.genesis.start
         self.chain: list[Block] = []
         self.view_changes = 0
         self._said: dict[tuple[int, Kind, int, int], bytes] = {}
@@ -46,7 +46,7 @@ class Referee:
         """A quorum of commits is a decision, even if the network delivers it to nobody."""
         signers = self._commits[message.height, message.view, message.body]
         signers.add(message.sender)
-        decided = len(signers) >= self._world.charter.quorum
+        decided = len(signers) >= self._world.spec.validators.quorum
         if decided and self._decidable.setdefault(message.height, message.body) != message.body:
             raise ViolationError(f"two blocks have commit certificates at height {message.height}")
 
@@ -76,7 +76,7 @@ class Referee:
                 raise ViolationError(f"honest nodes committed different blocks at height {height}")
             return
         try:
-            self._world.charter.check_certificate(certified)
+            self._world.spec.check_certificate(certified)
             self._check_valid(certified.block)
         except RuleError as error:
             raise ViolationError(
@@ -87,23 +87,23 @@ class Referee:
 
     def _check_valid(self, block: Block) -> None:
         """Stated apart from the validators' own checks, so that a hole in those shows."""
-        charter = self._world.charter
-        if block.parent != (self.chain[-1].digest if self.chain else charter.hash):
+        spec = self._world.spec
+        if block.parent != (self.chain[-1].digest if self.chain else spec.hash):
             raise RuleError("wrong parent")
         if block.settlement is None:
-            charter.check_signers(block.messages, Kind.UPDATE, block.height)
+            spec.check_signers(block.messages, Kind.UPDATE, block.height)
             for header in headers_in(block.messages).values():
                 if header.parent_model != self._state.model:
                     raise RuleError("an update of another model")
-                check_update(self._weights(header.update), charter.genesis.layout)
+                check_update(self._weights(header.update), spec.genesis.layout)
             return
-        charter.check_quorum(block.messages, Kind.ATTESTATION, block.height)
+        spec.check_quorum(block.messages, Kind.ATTESTATION, block.height)
         if block.settlement != self._settlement(block.messages):
             raise RuleError("wrong settlement")
         self._state = block.settlement.following
 
     def _settlement(self, attestations: Sequence[Signed]) -> Settlement:
-        genesis, strategy, state = self._world.charter.genesis, self._world.strategy, self._state
+        genesis, strategy, state = self._world.spec.genesis, self._world.strategy, self._state
         headers = headers_in(self.chain[-1].messages)
         figures = [decode(message.body, Attestation).figures for message in attestations]
         for values in medians(figures).values():

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from fedquorum.chain.messages import Kind, Signed
-from fedquorum.chain.pbft import VOTES
+from fedquorum.chain.consensus.pbft import VOTES
 from fedquorum.node.events import Committed, Event
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.sim.liars import LIES, lying_node
 from fedquorum.sim.schedules.referee import Referee, ViolationError
 from fedquorum.sim.schedules.stand_ins import toy_run
@@ -46,10 +46,12 @@ class Schedule(Conditions):
 
     def _cast_faulty(self) -> None:
         """Up to f validators lie, run twice under one key, or lose their disk."""
-        draw, world, charter = self._random, self.world, self.world.charter
-        first_leaders = [charter.leader(height, view) for height in (1, 2) for view in (0, 1)]
-        candidates = [*first_leaders, *range(charter.validators)]
-        chosen = {draw.choice(candidates) for _ in range(charter.tolerated) if draw.random() < 0.8}
+        draw, world, spec = self._random, self.world, self.world.spec
+        first_leaders = [spec.leader(height, view) for height in (1, 2) for view in (0, 1)]
+        candidates = [*first_leaders, *spec.validators]
+        chosen = {
+            draw.choice(candidates) for _ in range(spec.validators.tolerated) if draw.random() < 0.8
+        }
         for index in sorted(chosen):
             seat, role = world.seats[index], draw.choice((*LIES, "twins", "twins", "wipe"))
             if role == "wipe":

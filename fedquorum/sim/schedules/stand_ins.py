@@ -7,17 +7,17 @@ from functools import cache
 import numpy as np
 
 from fedquorum.chain.blocks import Certified
-from fedquorum.chain.charter import Charter, genesis_document
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.keys import Key
+from fedquorum.chain.spec import ChainSpec, genesis_document
 from fedquorum.chain.store import Store
 from fedquorum.config.loading import build_config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import hash_of
-from fedquorum.protocol.founding import found
 from fedquorum.protocol.genesis import Member
-from fedquorum.protocol.records import Figures, RoundState
+from fedquorum.protocol.new_genesis import make_genesis
+from fedquorum.protocol.records import Figures
 from fedquorum.protocol.strategy import Strategy, load_strategy
 from fedquorum.protocol.weights import Layout, Tensor, Weights
 from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
@@ -47,7 +47,7 @@ def _document(members: int, validators: int, settings: tuple[tuple[str, object],
     config = build_config(
         table, {"network.validators": validators, "rules.loss": "measured"} | dict(settings)
     )
-    genesis = found(
+    genesis = make_genesis(
         config,
         members=[Member(f"node-{i}", key_of(i).address, 100 + i, ONE) for i in range(members)],
         layout=Layout((Tensor(("weight",), (2,), "float32", "parameters"),)),
@@ -59,24 +59,19 @@ def _document(members: int, validators: int, settings: tuple[tuple[str, object],
     return genesis_document(genesis)
 
 
-def toy_run(members: int, validators: int, **settings: object) -> tuple[Charter, Strategy]:
+def toy_run(members: int, validators: int, **settings: object) -> tuple[ChainSpec, Strategy]:
     """A run whose model has two parameters."""
-    charter = Charter([_document(members, validators, tuple(settings.items()))])
-    return charter, load_strategy(charter.genesis, None)
+    spec = ChainSpec([_document(members, validators, tuple(settings.items()))])
+    return spec, load_strategy(spec.genesis, None)
 
 
 class ToyLearner:
     """Each validator measures slightly differently, so the leader's choice of quorum matters."""
 
-    needs_previous_model = False
-
     def __init__(self, device: int, figures: Sequence[str], step: float = 1.0) -> None:
         self.step = step
         self._device = device
         self._figures = figures
-
-    def listens_to(self, state: RoundState) -> Sequence[int]:
-        return ()
 
     def planned_samples(self, samples: int) -> int:
         return samples
@@ -109,8 +104,8 @@ def true_figure(device: int) -> int:
 class HashingMachine:
     """Binds a block to its proposer and calldata, as the EVM does, by hashing alone."""
 
-    def __init__(self, charter: Charter, store: Store) -> None:
-        self._members = charter.genesis.members
+    def __init__(self, spec: ChainSpec, store: Store) -> None:
+        self._members = spec.genesis.members
 
     def sign(self, key: Key, calldata: bytes) -> bytes:
         return _transaction(key.address, calldata)

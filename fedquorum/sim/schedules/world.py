@@ -6,17 +6,17 @@ from functools import partial
 from itertools import count
 from typing import TypeVar
 
-from fedquorum.chain.charter import Charter, Signer
 from fedquorum.chain.ledger import Ledger, Machine
-from fedquorum.chain.messages import Signed
+from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Network
+from fedquorum.net.routing import Audience, Route
 from fedquorum.node.context import Context
 from fedquorum.node.events import Event
-from fedquorum.node.host import Audience, Route
 from fedquorum.node.node import Node
-from fedquorum.node.recovery import mark_first_start
+from fedquorum.node.validator.recovery import mark_first_start
 from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.sim.schedules.stand_ins import (
     INITIAL_MODEL,
@@ -61,13 +61,13 @@ class Conditions:
 class World:
     def __init__(
         self,
-        charter: Charter,
+        spec: ChainSpec,
         strategy: Strategy,
         conditions: Conditions,
         network: Network = NETWORK,
-        machine: Callable[[Charter, Store], Machine] = HashingMachine,
+        machine: Callable[[ChainSpec, Store], Machine] = HashingMachine,
     ) -> None:
-        self.charter = charter
+        self.spec = spec
         self.strategy = strategy
         self.conditions = conditions
         self.network = network
@@ -76,7 +76,7 @@ class World:
         self.deliveries = 0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
-        self.seats = [Seat(self, index) for index in range(len(charter.genesis.members))]
+        self.seats = [Seat(self, index) for index in range(len(spec.genesis.members))]
 
     def later(self, delay: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), action))
@@ -103,8 +103,8 @@ class Seat:
     def __init__(self, world: World, index: int) -> None:
         self.world = world
         self.index = index
-        self.validates = index < world.charter.validators
-        self.signer = Signer(world.charter, key_of(index))
+        self.validates = index in world.spec.validators
+        self.signer = Signer(world.spec, key_of(index))
         self.node_type = Node
         self.learner = ToyLearner(index, world.strategy.figures)
         self.events: list[Event] = []
@@ -121,8 +121,8 @@ class Seat:
     def start(self) -> None:
         def boot() -> None:
             world = self.world
-            machine = world.machine(world.charter, self.store) if self.validates else None
-            ledger = Ledger(world.charter, self.store, machine)
+            machine = world.machine(world.spec, self.store) if self.validates else None
+            ledger = Ledger(world.spec, self.store, machine)
             self.node = self.node_type(
                 Context(
                     self,

@@ -1,0 +1,36 @@
+"""A committed model as a PyTorch state dict."""
+
+from torch import Tensor
+
+from fedquorum.chain.blocks import settle_height
+from fedquorum.errors import InputError
+from fedquorum.learning.state import state_dict_of
+from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.weights import Weights
+
+
+def committed_model(run: RunFolder, round_number: int | None) -> tuple[int, dict[str, Tensor]]:
+    """The given round's model, or the latest, checked against its certificate and its hash."""
+    genesis = run.spec.geneses[0]
+    with run.longest_chain() as store:
+        latest = store.height // 2
+        round_number = latest if round_number is None else round_number
+        if not 0 <= round_number <= latest:
+            raise InputError(f"{run.path} has rounds 0 to {latest}, and no round {round_number}")
+        model = genesis.start.model
+        if round_number:
+            certified = store.block(settle_height(round_number))
+            run.spec.check_certificate(certified)
+            if not (settlement := certified.block.settlement) or (
+                settlement.following.round != round_number + 1
+            ):
+                raise InputError(f"{run.path} is damaged: round {round_number} is not settled")
+            model = settlement.following.model
+
+    def blob(blob_hash: str) -> bytes:
+        if (content := run.find_blob(blob_hash)) is None:
+            raise InputError(f"{run.path} lacks the tensors {blob_hash} of round {round_number}")
+        return content
+
+    frozen = blob(genesis.frozen) if genesis.frozen else None
+    return round_number, state_dict_of(genesis.layout, Weights.from_blob(blob(model)), frozen)

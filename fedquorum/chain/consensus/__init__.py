@@ -1,0 +1,1 @@
+"""PBFT, and the set of validators that runs it."""

@@ -1,0 +1,1 @@
+"""Read-only Ethereum JSON-RPC over a store."""

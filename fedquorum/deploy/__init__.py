@@ -1,0 +1,1 @@
+"""What real networks need: keys, cards, the genesis, a party's process and the local launcher."""

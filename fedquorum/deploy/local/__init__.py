@@ -1,0 +1,1 @@
+"""A network whose members all run on this machine."""

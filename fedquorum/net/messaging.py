@@ -1,0 +1,131 @@
+"""A node's door: what goes out is signed and counted, what comes in is checked and counted."""
+
+from collections import Counter
+
+from fedquorum.chain.consensus.pbft import VOTES
+from fedquorum.chain.spec import Signer
+from fedquorum.errors import RuleError
+from fedquorum.net.routing import Audience, Route, Uplink
+from fedquorum.net.wire import HEIGHTS_AHEAD, LARGEST_MESSAGE, REQUESTS_PER_SECOND
+from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.messages import Kind, Signed
+
+# These ask for work, or show a sign of life. Their envelope's view holds a rising stamp, so
+# that a replay does neither.
+STAMPED = frozenset((Kind.STATUS, Kind.BLOCKS_WANTED, Kind.CHUNKS_WANTED))
+# These count only at their own height.
+HEIGHT_BOUND = frozenset((*VOTES, Kind.UPDATE, Kind.ATTESTATION, Kind.RECEIPT))
+VALIDATORS_ONLY = frozenset((*VOTES, Kind.ATTESTATION, Kind.RECEIPT, Kind.BLOCK))
+STAMPS_PER_SECOND = 100_000
+LEAST_COST = 1024
+
+
+class Messaging:
+    def __init__(self, host: Uplink, signer: Signer, blob_size: int) -> None:
+        self._host = host
+        self._signer = signer
+        self._spec = signer.spec
+        self._stamp = 0
+        self._stamps: dict[tuple[int, Kind], int] = {}
+        self._requests: Counter[int] = Counter()
+        self._second = 0
+        self._early: dict[tuple[bytes, int], Signed] = {}
+        self._early_bytes: Counter[int] = Counter()
+        self._early_limit = blob_size + 3 * LARGEST_MESSAGE
+        self._counts = [0, 0, 0, 0]
+        self.dropped: Counter[str] = Counter()
+
+    def send(
+        self,
+        to: Audience | int,
+        kind: Kind,
+        height: int,
+        body: bytes,
+        via: Route | int = Route.USUAL,
+    ) -> Signed:
+        view = 0
+        if kind in STAMPED:
+            view = self._stamp = max(self._stamp + 1, int(self._host.now() * STAMPS_PER_SECOND))
+        message = self._signer.sign(kind, height, body, view)
+        self.forward(to, message, via)
+        return message
+
+    def forward(self, to: Audience | int, message: Signed, via: Route | int = Route.USUAL) -> None:
+        data = encode(message)
+        self._counts[0] += 1
+        self._counts[1] += len(data)
+        self._host.send(to, data, via)
+
+    def admit(self, data: bytes, height: int) -> Signed | None:
+        """The message in `data`, if a node that waits for block `height` should read it."""
+        self._counts[2] += 1
+        self._counts[3] += len(data)
+        if len(data) > LARGEST_MESSAGE:
+            reason = "oversized"
+        else:
+            try:
+                message = decode(data, Signed)
+            except RuleError:
+                reason = "malformed"
+            else:
+                # Brokers echo. Only its header is news to a node, which may have lost it.
+                if message.sender == self._signer.index and message.kind is not Kind.UPDATE:
+                    return None
+                if not (reason := self._objection(message, height)):
+                    return message
+        self.dropped[reason] += 1
+        return None
+
+    def _objection(self, message: Signed, height: int) -> str:
+        kind = message.kind
+        if message.height < height and (kind in HEIGHT_BOUND or kind is Kind.BLOCK):
+            return "stale"
+        if kind in STAMPED and message.view <= self.last_stamp(message.sender, kind):
+            return "stale"
+        if not self._spec.is_authentic(message):
+            return "unsigned"
+        if kind in VALIDATORS_ONLY and message.sender not in self._spec.validators:
+            return "invalid"
+        if kind not in VOTES and (message.proof or (message.view and kind not in STAMPED)):
+            return "invalid"
+        if kind in STAMPED:
+            self._stamps[message.sender, kind] = message.view
+            if (second := int(self._host.now())) != self._second:
+                self._second, self._requests = second, Counter()
+            self._requests[message.sender] += 1
+            if self._requests[message.sender] > REQUESTS_PER_SECOND:
+                return "flood"
+        return ""
+
+    def last_stamp(self, sender: int, kind: Kind) -> int:
+        return self._stamps.get((sender, kind), 0)
+
+    def hold(self, message: Signed, height: int) -> None:
+        """Keep a message that came before its height, within each sender's budget."""
+        # Anyone can swap the unsigned proof, and a bad copy must not hide the good one.
+        key = message.signature, hash(message.proof)
+        cost = LEAST_COST + len(message.body) + len(message.proof)
+        if key in self._early:
+            return
+        if (
+            message.height > height + HEIGHTS_AHEAD
+            or self._early_bytes[message.sender] + cost > self._early_limit
+        ):
+            self.dropped["early"] += 1
+            return
+        self._early_bytes[message.sender] += cost
+        self._early[key] = message
+
+    def release(self) -> list[Signed]:
+        """Hand back all held messages, in the order in which they came."""
+        held = list(self._early.values())
+        self._early.clear()
+        self._early_bytes.clear()
+        return held
+
+    def take_counts(self) -> tuple[int, int, int, int, dict[str, int]]:
+        """Messages and bytes sent, the same received, and those dropped, since the last call."""
+        sent, bytes_sent, received, bytes_received = self._counts
+        dropped, self._counts = dict(self.dropped), [0, 0, 0, 0]
+        self.dropped.clear()
+        return sent, bytes_sent, received, bytes_received, dropped

@@ -1,0 +1,1 @@
+"""MQTT: the embedded broker, and a connection to each validator's."""

@@ -1,0 +1,30 @@
+"""Whom a message is for, which brokers carry it, and what sending needs from the world."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Protocol
+
+
+class Audience(Enum):
+    VALIDATORS = "validators"
+    DEVICES = "devices"
+    """The members that do not validate."""
+    EVERYONE = "everyone"
+
+
+class Route(Enum):
+    USUAL = "usual"
+    """A validator's own broker; for a device, f+1 brokers."""
+    ALL = "all"
+
+
+class Uplink(Protocol):
+    """Every callback runs on the node's one thread."""
+
+    def now(self) -> float:
+        """Unix seconds that never step back while the node runs."""
+
+    def later(self, delay: float, callback: Callable[[], None]) -> None: ...
+
+    def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
+        """Publish without any promise of delivery. A member in `via` prefers its usual broker."""

@@ -1,0 +1,1 @@
+"""Keeping in step with the other members: heartbeats, and fetching what was missed."""

@@ -1,0 +1,109 @@
+"""Fetching the blocks that a node missed and, for a validator, their blobs."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from fedquorum.chain.blocks import Block, Certified, round_of
+from fedquorum.chain.ledger import headers_in
+from fedquorum.net.routing import Audience
+from fedquorum.net.wire import BLOCK_BATCH_BYTES, Blocks
+from fedquorum.node.context import Context
+from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.messages import Kind, Signed
+
+PARALLEL_DOWNLOADS = 4
+
+
+class Catchup:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._ahead: dict[int, int] = {}
+        self._last_asked = context.index
+        self._waiting = False
+
+    def note(self, sender: int, height: int) -> None:
+        """A member shows that it has reached a height. Usually the block is on its way."""
+        context = self._context
+        if sender in context.spec.validators and height > context.ledger.height:
+            self._ahead[sender] = height
+            if not self._waiting:
+                self._waiting = True
+                context.host.later(context.timing.retry / 4, self._ask_in_turn)
+
+    def _ask_in_turn(self) -> None:
+        context = self._context
+        self._waiting = False
+        claims, self._ahead = self._ahead, {}
+        if ahead := [sender for sender in claims if claims[sender] > context.ledger.height]:
+            # In turn, so that one validator's false claim cannot crowd out the true ones.
+            self._last_asked = min(ahead, key=lambda other: (other <= self._last_asked, other))
+            self._ask(self._last_asked)
+            for sender in set(ahead) - {self._last_asked}:
+                self.note(sender, claims[sender])
+
+    def _ask(self, validator: int) -> None:
+        context = self._context
+        context.messaging.send(
+            validator, Kind.BLOCKS_WANTED, context.ledger.height, b"", via=validator
+        )
+
+    def send_blocks(self, to: Audience | int, first: int) -> None:
+        store = self._context.ledger.store
+        batch, size = [], 0
+        for height in range(max(1, first), store.height + 1):
+            batch.append(store.block(height))
+            if (size := size + len(encode(batch[-1]))) > BLOCK_BATCH_BYTES:
+                break
+        if batch:
+            self._context.messaging.send(to, Kind.BLOCK, store.height, encode(Blocks(tuple(batch))))
+
+    def next_blocks(self, message: Signed) -> Iterator[Certified]:
+        """Those blocks of a batch that extend the chain; the caller appends each in turn."""
+        context = self._context
+        ledger, before = context.ledger, context.ledger.height
+        for certified in decode(message.body, Blocks).certified:
+            if certified.block.height == ledger.height:
+                context.spec.check_certificate(certified)
+                yield certified
+        if before < ledger.height <= message.height:
+            self._ask(message.sender)
+        else:
+            self.note(message.sender, message.height + 1)
+
+
+class Backfill:
+    """Completes a validator's blobs, so that its folder alone can be audited."""
+
+    def __init__(self, context: Context, pruned_through: int) -> None:
+        self._context = context
+        self._pruned_through = pruned_through
+        self._queue: deque[str] = deque()
+        self.active: set[str] = set()
+        for certified in context.ledger.store.blocks():
+            self.add(certified.block)
+
+    @property
+    def done(self) -> bool:
+        return not (self._queue or self.active)
+
+    def add(self, block: Block) -> None:
+        if block.settlement:
+            hashes = [block.settlement.following.model]
+        elif round_of(block.height) > self._pruned_through:
+            hashes = [header.update for header in headers_in(block.messages).values()]
+        else:
+            hashes = []
+        self._queue.extend(blob for blob in hashes if blob not in self._context.blobs)
+
+    def poll(self) -> None:
+        context = self._context
+        # Every peer may have pruned a blob.
+        patience = 3 * len(context.spec.validators)
+        self.active = {
+            blob
+            for blob in self.active
+            if blob not in context.blobs and context.transfers.attempts(blob) < patience
+        }
+        while self._queue and len(self.active) < PARALLEL_DOWNLOADS:
+            if not context.obtain([blob := self._queue.popleft()]):
+                self.active.add(blob)

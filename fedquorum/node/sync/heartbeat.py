@@ -1,0 +1,106 @@
+"""Telling the others where this node stands, and noticing when the network has stalled."""
+
+from collections.abc import Callable
+
+from fedquorum.errors import RunError
+from fedquorum.net.routing import Audience, Route
+from fedquorum.net.wire import Status
+from fedquorum.node.context import Context
+from fedquorum.node.events import Silent
+from fedquorum.node.timing import HEARTBEATS_PER_SILENCE
+from fedquorum.node.validator.recovery import Recovery
+from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Kind, Signed
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        context: Context,
+        standing: Callable[[], tuple[bool, bool, tuple[bytes, ...] | None]],
+        deadline: Callable[[], float],
+        recovery: Recovery | None,
+    ) -> None:
+        """`standing` gives a status's first three fields. Only validators have a `recovery`."""
+        self._context = context
+        self._standing = standing
+        self._deadline = deadline
+        self._recovery = recovery
+        self._broker = context.index
+        self._silent: tuple[int, ...] = ()
+        self._calm_at = context.host.now()
+        self._answered: dict[int, float] = {}
+        self._busy: set[int] = set()
+
+    def start(self) -> None:
+        context = self._context
+        if self._recovery:
+            self._send(Audience.EVERYONE, Route.USUAL)
+        else:
+            # Enough brokers in turn that any f+1 are passed before the device counts as silent.
+            for _ in range(1 + context.spec.validators.tolerated // (HEARTBEATS_PER_SILENCE - 1)):
+                self._broker += 1
+                self._send(Audience.VALIDATORS, self._broker)
+        if not context.ledger.finished:
+            self._watch()
+        context.after_event()
+        context.host.later(context.timing.heartbeat, self.start)
+
+    def announce_end(self) -> None:
+        self._send(Audience.VALIDATORS, Route.ALL)
+
+    def hear(self, message: Signed, status: Status) -> None:
+        context, sender = self._context, message.sender
+        context.presence.hear(sender, status.finished and message.height > self._last_height)
+        if not self._recovery:
+            return
+        self._recovery.note_status(message, status)
+        self._busy.discard(sender)
+        if status.busy and sender in context.spec.validators:
+            self._busy.add(sender)
+        # Answering at once spares a recovering validator the wait for the next heartbeat.
+        now = context.host.now()
+        if status.recovering and now >= self._answered.get(sender, 0) + context.timing.retry:
+            self._answered[sender] = now
+            self._send(sender, Route.USUAL)
+
+    def note_progress(self) -> None:
+        self._calm_at = self._context.host.now()
+
+    @property
+    def _last_height(self) -> int:
+        return self._context.spec.last_height
+
+    def _send(self, to: Audience | int, via: Route | int) -> None:
+        context, recovery = self._context, self._recovery
+        validators = context.spec.validators if recovery else ()
+        heard = tuple(context.messaging.last_stamp(other, Kind.STATUS) for other in validators)
+        status = Status(*self._standing(), heard, bool(recovery and recovery.pending))
+        message = context.messaging.send(
+            to, Kind.STATUS, context.ledger.height, encode(status), via
+        )
+        if recovery:
+            recovery.note_sent(message)
+
+    def _watch(self) -> None:
+        context, spec = self._context, self._context.spec
+        now = context.host.now()
+        missing = context.presence.silent(spec.validators)
+        stalled = len(spec.validators) - len(missing) < spec.validators.quorum
+        if self._recovery:
+            silent = context.presence.silent(range(len(spec.genesis.members)))
+            if silent != self._silent:
+                self._silent = silent
+                context.host.record(Silent(context.ledger.state.round, silent))
+            # Others may rightly wait for a device that only they hear, but not past the deadline.
+            others_busy = self._busy.difference(missing) and now < self._deadline()
+            stalled |= not (self._standing()[1] or others_busy)
+        limit = context.timing.network.stall_limit
+        if not stalled:
+            self._calm_at = now
+        elif now - self._calm_at >= limit:
+            cause = f"; nothing is heard from {spec.names(missing)}" if missing else ""
+            raise RunError(
+                f"no block for {limit:g} s in round {context.ledger.state.round}: "
+                f"{spec.validators.quorum} of {len(spec.validators)} validators must agree{cause}"
+            )

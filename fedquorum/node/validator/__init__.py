@@ -1,0 +1,1 @@
+"""A validator's duties: sealing, attesting, settling and voting."""

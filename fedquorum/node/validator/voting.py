@@ -1,0 +1,135 @@
+"""A validator's part of one height: it drives PBFT with timers, storage and the validity rule."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from fedquorum.chain.blocks import Block, Certified
+from fedquorum.chain.consensus.pbft import VOTES, Ballot, Consensus, Proposal, Step, Verdict
+from fedquorum.chain.execution import Execution
+from fedquorum.errors import RuleError, RunError
+from fedquorum.net.routing import Audience
+from fedquorum.node.context import Context
+from fedquorum.node.events import Refused
+from fedquorum.node.validator.sealing import Sealing
+from fedquorum.node.validator.settling import Settling
+from fedquorum.protocol.differences import SettlementError
+from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.messages import Signed
+
+JOURNAL_ENTRY = "ballot"
+
+
+class Validator:
+    def __init__(
+        self,
+        context: Context,
+        stage: Sealing | Settling,
+        voting: bool,
+        commit: Callable[[Certified, Execution | None], None],
+    ) -> None:
+        self._context = context
+        self.stage = stage
+        self._commit = commit
+        self._height = context.ledger.height
+        self._executions: dict[bytes, Execution] = {}
+        self._differing: set[int] = set()
+        self._timed_view = -1
+        self._resends = 0
+        saved = context.ledger.store.load(JOURNAL_ENTRY)
+        ballot = decode(saved, Ballot) if saved else None
+        if ballot is None or ballot.height != self._height:
+            ballot = Ballot(self._height)
+        self.consensus = Consensus(context.signer, ballot, self._judge, voting)
+        self._send(ballot.sent)
+        context.later(context.timing.retry, self._resend)
+
+    def receive(self, message: Signed) -> None:
+        if message.kind in VOTES:
+            self._carry_out(self.consensus.receive(message))
+        else:
+            self.stage.receive(message)
+
+    def poll(self) -> None:
+        context, consensus = self._context, self.consensus
+        self.stage.poll()
+        # The timer waits for readiness, so that slow training deposes nobody.
+        ready = self.stage.ready_since is not None
+        if ready and consensus.wants_value:
+            self._carry_out(consensus.propose(self._build()))
+        else:
+            self._carry_out(consensus.poll())
+        if context.ledger.height != self._height:
+            return
+        if self.stage.ready_since is not None and consensus.wants_value:
+            self.poll()
+        elif ready and self._timed_view < consensus.view and consensus.view_is_open:
+            view = self._timed_view = consensus.view
+            context.later(context.timing.view_timeout(view), partial(self._time_out, view))
+
+    def _build(self) -> bytes:
+        block, execution = self._context.ledger.build(self._context.signer, *self.stage.content())
+        value = encode(block)
+        self._executions = {value: execution}
+        return value
+
+    def _judge(self, proposal: Proposal) -> Verdict:
+        ledger = self._context.ledger
+        try:
+            block = decode(proposal.value, Block)
+            if encode(block) != proposal.value:
+                raise RuleError("it is not in the canonical encoding")
+            ledger.check_link(block)
+            if not proposal.was_prepared and block.proposer != proposal.leader:
+                raise RuleError("it names another proposer")
+            if not self.stage.check(block, proposal.was_prepared):
+                return Verdict.WAIT
+            if proposal.value not in self._executions:
+                self._executions = {proposal.value: ledger.execute(block)}
+        except RuleError as error:
+            self._refuse(proposal.leader, error)
+            return Verdict.REFUSE
+        return Verdict.ACCEPT
+
+    def _refuse(self, leader: int, error: RuleError) -> None:
+        context = self._context
+        context.host.record(Refused(context.ledger.state.round, leader, str(error)))
+        if isinstance(error, SettlementError):
+            self._differing.add(leader)
+            # At least one of so many is honest, so the code itself must give different results.
+            if len(self._differing) > context.spec.validators.tolerated:
+                raise RunError(
+                    f"{context.spec.name(context.index)} settles round "
+                    f"{context.ledger.state.round} differently from "
+                    f"{context.spec.names(self._differing)}: {error}. "
+                    "Every part of the strategy must give the same result on every validator"
+                )
+
+    def _carry_out(self, step: Step) -> None:
+        context = self._context
+        if step.ballot:
+            context.ledger.store.save(JOURNAL_ENTRY, encode(step.ballot))
+            self._resends = 0
+        self._send(step.send)
+        if step.conflict:
+            context.report_conflict(*step.conflict)
+        if step.decided:
+            value, commits = step.decided
+            self._commit(Certified(decode(value, Block), commits), self._executions.get(value))
+
+    def _send(self, messages: Iterable[Signed]) -> None:
+        for message in messages:
+            self._context.messaging.forward(Audience.VALIDATORS, message)
+
+    def _time_out(self, view: int) -> None:
+        if self.consensus.view == view:
+            self._carry_out(self.consensus.time_out())
+
+    def _resend(self) -> None:
+        """Repeat this view's messages, ever more rarely, so that an outage ends without a storm."""
+        if self._resends:
+            self._send(self.consensus.ballot.sent)
+            self.stage.resend()
+        waiting = self.consensus.ballot.sent or isinstance(self.stage, Settling)
+        delay = self._context.timing.backoff(self._resends // 2)
+        self._resends += bool(waiting)
+        self._context.later(delay, self._resend)

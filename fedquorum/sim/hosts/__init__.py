@@ -1,1 +1,0 @@
-"""A network across hosts: each party has its own key, data and process."""
