@@ -8,6 +8,7 @@ from fedquorum.net import tls
 from fedquorum.net.mqtt import broker, connection
 from fedquorum.net.mqtt.topics import LARGEST_PACKET
 from fedquorum.net.wire import LARGEST_MESSAGE
+from fedquorum.sockets import listen
 from tests.support.chain import make_spec
 from tests.support.mqtt import (
     EVERYONE,
@@ -180,7 +181,7 @@ async def test_plain_text_is_served_on_loopback_only():
 
 
 def test_a_port_in_use_is_named():
-    with broker.listen("127.0.0.1", 0) as first:
+    with listen("127.0.0.1", 0) as first:
         port = first.getsockname()[1]
         with pytest.raises(InputError, match=f"port {port}: Address already in use"):
-            broker.listen("127.0.0.1", port)
+            listen("127.0.0.1", port)
