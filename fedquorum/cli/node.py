@@ -47,8 +47,8 @@ def run(arguments: Namespace) -> int:
     if not 0 <= arguments.rpc_port < 65536:
         raise InputError(f"--rpc-port cannot be {arguments.rpc_port}")
 
-    from fedquorum.cli.progress import Progress
     from fedquorum.deploy.party import Party, run_party
+    from fedquorum.deploy.progress import Progress
     from fedquorum.sim.faults import with_bad_link
 
     party = Party(

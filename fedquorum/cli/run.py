@@ -45,7 +45,7 @@ def config_and_folder(arguments: Namespace) -> tuple[Config, Path]:
 def run(arguments: Namespace) -> int:
     config, path = config_and_folder(arguments)
 
-    from fedquorum.cli.progress import Progress
+    from fedquorum.deploy.progress import Progress
     from fedquorum.sim.faults import run_staged
 
     with Progress() as progress:

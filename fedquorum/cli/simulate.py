@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> int:
             "faults happen to processes and consensus; stage them with `fedquorum run`"
         )
 
-    from fedquorum.cli.progress import Progress
+    from fedquorum.deploy.progress import Progress
     from fedquorum.sim.simulation import run_simulated
     from fedquorum.sim.workers import Workers
 
