@@ -119,6 +119,7 @@ def test_what_is_not_there(rpc, call, result):
         (request("eth_call", LATEST_ROUND | {"value": "0x1"}), -32000),
         (request("eth_call", LATEST_ROUND | {"gas": "0x1"}), -32000),
         (request("eth_call", LATEST_ROUND | {"gas": hex(21_100)}), -32000),
+        (request("eth_estimateGas", LATEST_ROUND | {"gas": hex(21_100)}), -32000),
         (request("eth_call", {"to": LEDGER, "data": "0x12345678"}), 3),
         pytest.param(b"[" * 500_000, -32005, id="deep"),
         pytest.param(b'["]\\"]",' * 17 + b"1" + b"]" * 17, -32005, id="deep behind strings"),
@@ -155,6 +156,33 @@ def test_large_answers_are_refused_with_a_way_on(rpc, monkeypatch):
     monkeypatch.setattr(framing, "MOST_BATCH_BYTES", 100)
     first, second = send(rpc, [request("fedquorum_contracts")] * 2)
     assert ("result" in first, second["error"]["code"]) == (True, -32005)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        # Without data, it calls itself with one byte and fails if that fails. With data, it
+        # writes ten words to storage.
+        "36 6015 57  5f 5f 6001 5f 5f 30 5a f1  6013 57  5f 5f fd  5b 00  5b"
+        + "".join(f"6001 60{slot:02x} 55" for slot in range(10)),
+        # Its last write changes nothing, and costs less than must be left for it.
+        "5f 5f 55  5f 5f 55",
+    ],
+    ids=["63/64", "storage reserve"],
+)
+def test_an_estimate_suffices_where_the_gas_used_does_not(monkeypatch, code):
+    runtime = bytes.fromhex(code)
+    deployment = bytes.fromhex(f"60{len(runtime):02x} 80 6009 5f 39 5f f3") + runtime
+    monkeypatch.setattr(bindings, "ledger_deployment", lambda *_: deployment)
+    chain = LedgerChain()
+    rpc = Rpc(chain.spec, chain.store, {}.get)
+    used = chain.evm.gas_used(0, bytes(20), bindings.LEDGER.address, b"", 10**6)
+    assert "error" in send(rpc, request("eth_call", {"to": LEDGER, "gas": hex(used)}))
+    estimate = ask(rpc, "eth_estimateGas", {"to": LEDGER})
+    assert ask(rpc, "eth_call", {"to": LEDGER, "gas": estimate}) == "0x"
+    assert int(estimate, 16) <= 1.02 * used + 2300
+    most = hex(int(estimate, 16) - 1)
+    assert ask(rpc, "eth_estimateGas", {"to": LEDGER, "gas": most}) == most
 
 
 def test_log_filters(rpc):

@@ -10,7 +10,7 @@ import pytest
 import rlp
 from eth_account import Account
 from web3 import Web3
-from web3.exceptions import BlockNotFound, ContractLogicError
+from web3.exceptions import BlockNotFound, ContractLogicError, Web3RPCError
 
 from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.chain.store import Store
@@ -81,6 +81,7 @@ def test_web3_reads_transactions_and_receipts(web3, chain):
     assert (receipt.status, receipt.gasUsed, receipt.blockHash) == (1, block.gasUsed, block.hash)
     assert receipt.logs == web3.eth.get_logs({"blockHash": block.hash})
     assert [log.logIndex for log in receipt.logs] == list(range(6))
+    assert {Web3.to_int(hexstr=log.blockTimestamp) for log in receipt.logs} == {block.timestamp}
 
 
 def test_web3_reads_past_state_and_reverts(web3, chain):
@@ -102,6 +103,17 @@ def test_web3_reads_past_state_and_reverts(web3, chain):
     assert ledger.functions.seal(4, []).selector[2:] in web3.eth.get_code(ledger.address).hex()
     steps = [web3.eth.get_storage_at(ledger.address, 1, height) for height in (0, 5)]
     assert steps == [bytes(32), (5).to_bytes(32)]
+
+
+def test_web3_estimates_gas(web3):
+    ledger, leader = contract(web3, "RoundLedger").functions, web3.eth.get_block(1).miner
+    for function in (ledger.latest_round(), ledger.seal(4, [])):
+        gas = function.estimate_gas({"from": leader})
+        assert function.call({"from": leader, "gas": gas}) == function.call({"from": leader})
+        with pytest.raises(Web3RPCError, match="gas"):
+            function.call({"from": leader, "gas": gas - 1})
+    with pytest.raises(ContractLogicError, match="RoundLedger: round not settled"):
+        ledger.model_hash(2).estimate_gas(block_identifier=3)
 
 
 def test_web3_batches(web3):

@@ -5,12 +5,13 @@ import logging
 import re
 import threading
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from fedquorum.chain.evm import CallError
 from fedquorum.chain.rpc.methods import Methods
 from fedquorum.chain.rpc.params import Code, RpcError
 from fedquorum.chain.spec import ChainSpec
@@ -49,8 +50,15 @@ class Rpc:
         self._methods = Methods(spec, store, blobs, pruned_through).by_name()
         self._turn = threading.Lock()
 
-    def handle(self, request_body: bytes) -> bytes | None:
-        """The JSON to answer with, or None where the request holds only notifications."""
+    def handle(
+        self, request_body: bytes, wanted: Callable[[], bool] = lambda: True
+    ) -> bytes | None:
+        """The JSON to answer with, or None where the request holds only notifications.
+
+        A batch ends early once its answers are no longer `wanted`.
+        """
+        if len(request_body) > MOST_REQUEST_BYTES:
+            return TOO_LARGE
         try:
             message = _parse(request_body)
         except RpcError as error:
@@ -58,7 +66,7 @@ class Rpc:
         if not isinstance(message, list):
             return self._answer(message, room=True)
         answers, size = [], 0
-        for request in message:
+        for request in takewhile(lambda _: wanted(), message):
             if answer := self._answer(request, room=size < MOST_BATCH_BYTES):
                 answers.append(answer)
                 size += len(answer)
@@ -91,13 +99,16 @@ class Rpc:
             message = f"the method {request.method[:80]} does not exist on this read-only server"
             raise RpcError(Code.METHOD_NOT_FOUND, message)
         arguments = _arguments(method, request.params or [])
-        with self._turn:
-            return method(**arguments)
+        try:
+            with self._turn:
+                return method(**arguments)
+        except CallError as error:
+            if error.revert_data is None:
+                raise RpcError(Code.INVALID_INPUT, str(error)) from None
+            raise RpcError(Code.REVERTED, str(error), "0x" + error.revert_data.hex()) from None
 
 
 def _parse(body: bytes) -> object:
-    if len(body) > MOST_REQUEST_BYTES:
-        raise RpcError(Code.LIMIT_EXCEEDED, f"the request is over {MOST_REQUEST_BYTES} bytes")
     # Counted before parsing: where a library has raised the recursion limit, depth is a crash.
     brackets = _STRING.sub(b"", body).translate(None, _NO_BRACKETS)
     if any(depth > MOST_NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)):
@@ -134,3 +145,8 @@ def _failure(request_id: Id, error: RpcError) -> bytes:
     if error.data is not None:
         details["data"] = error.data
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": details})
+
+
+TOO_LARGE = _failure(
+    None, RpcError(Code.LIMIT_EXCEEDED, f"the request is over {MOST_REQUEST_BYTES} bytes")
+)

@@ -8,20 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fedquorum.chain.rpc.dispatch import MOST_REQUEST_BYTES, Rpc
+from fedquorum.chain.rpc.dispatch import MOST_REQUEST_BYTES, TOO_LARGE, Rpc
 from fedquorum.sockets import LOOPBACK
 
 LOOPBACK_NAMES = (LOOPBACK, "localhost", "::1")
 
 
 def application(current_rpc: Callable[[], Rpc]) -> web.Application:
-    """Answers POST /. `current_rpc` is called for each request, off the event loop."""
+    """Answers POST /. `current_rpc` is called for each request, off the event loop.
+
+    Requests take turns, so those of a client that has left are dropped.
+    """
     reader = ThreadPoolExecutor(1)
 
     async def answer(request: web.Request) -> web.Response:
-        body = await request.read()
-        loop = asyncio.get_running_loop()
-        reply = await loop.run_in_executor(reader, lambda: current_rpc().handle(body))
+        def wanted() -> bool:
+            return request.transport is not None
+
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            return web.Response(body=TOO_LARGE, content_type="application/json")
+        reply = await asyncio.get_running_loop().run_in_executor(
+            reader, lambda: current_rpc().handle(body, wanted) if wanted() else None
+        )
         if reply is None:
             return web.Response(status=204)
         return web.Response(body=reply, content_type="application/json")

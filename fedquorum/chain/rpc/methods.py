@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -15,6 +16,8 @@ from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, word
 from fedquorum.protocol.encoding import encode
 
 MOST_LOGS = 20_000
+# A write to storage needs more than this left, however little it costs (EIP-2200).
+STORAGE_RESERVE = 2300
 
 Json = dict[str, Any]
 
@@ -56,6 +59,7 @@ class Methods:
             "eth_getCode": self.code,
             "eth_getStorageAt": self.storage,
             "eth_call": self.call,
+            "eth_estimateGas": self.estimate_gas,
             "fedquorum_genesis": lambda: [text.decode() for text in self._spec.documents],
             "fedquorum_contracts": lambda: {
                 contract.name: {"address": _hex(contract.address), "abi": contract.abi}
@@ -135,21 +139,18 @@ class Methods:
         return _hex(word(self._evm.storage(self._require(block), _bytes(account), int(slot, 16))))
 
     def call(self, call: params.Call, block: params.AnyBlock | None = None) -> str:
-        if call.to is None:
-            raise RpcError(Code.INVALID_INPUT, "a call needs `to`: it cannot bring its own code")
-        if int(call.value or "0", 16):
-            raise RpcError(Code.INVALID_INPUT, "insufficient funds: no account holds any ether")
-        sender = _bytes(call.sender) if call.sender else bytes(20)
-        calldata = _bytes(call.input or call.data or "")
-        gas = min(int(call.gas, 16), BLOCK_GAS) if call.gas else BLOCK_GAS
-        try:
-            return _hex(
-                self._evm.call(self._require(block), sender, _bytes(call.to), calldata, gas)
-            )
-        except CallError as error:
-            if error.revert_data is None:
-                raise RpcError(Code.INVALID_INPUT, str(error)) from None
-            raise RpcError(Code.REVERTED, str(error), _hex(error.revert_data)) from None
+        return _hex(self._evm.call(self._require(block), *_message(call)))
+
+    def estimate_gas(self, call: params.Call, block: params.AnyBlock | None = None) -> str:
+        height, (sender, to, calldata, most) = self._require(block), _message(call)
+        gas = self._evm.gas_used(height, sender, to, calldata, most)
+        # A call can need more than it uses: an inner call gets 63/64 of what is left (EIP-150).
+        while gas < most:
+            with suppress(CallError):
+                self._evm.call(height, sender, to, calldata, gas)
+                return hex(gas)
+            gas += max(gas // 63, STORAGE_RESERVE)
+        return hex(most)
 
     def certified_block(self, block: params.Height) -> str | None:
         height = self._find(hex(block) if isinstance(block, int) else block)
@@ -233,7 +234,10 @@ class Methods:
         }
 
     def _logs(self, logs: Iterable[Log]) -> list[Json]:
-        place = cache(self._place)
+        @cache
+        def place(height: int) -> Json:
+            return self._place(height) | {"blockTimestamp": hex(self._evm.header(height).timestamp)}
+
         return [
             {
                 **place(log.height),
@@ -258,6 +262,17 @@ class Methods:
     def _parties(self, height: int) -> Json:
         proposer = self._evm.header(height).coinbase
         return {"type": "0x0", "from": _hex(proposer), "to": _hex(LEDGER.address)}
+
+
+def _message(call: params.Call) -> tuple[bytes, bytes, bytes, int]:
+    """A call's sender, recipient, data and gas."""
+    if call.to is None:
+        raise RpcError(Code.INVALID_INPUT, "a call needs `to`: it cannot bring its own code")
+    if int(call.value or "0", 16):
+        raise RpcError(Code.INVALID_INPUT, "insufficient funds: no account holds any ether")
+    sender = _bytes(call.sender) if call.sender else bytes(20)
+    gas = min(int(call.gas, 16), BLOCK_GAS) if call.gas else BLOCK_GAS
+    return sender, _bytes(call.to), _bytes(call.input or call.data or ""), gas
 
 
 def _number(block: str | None, head: int) -> int:
