@@ -13,7 +13,7 @@ from fedquorum.config.settings import Name
 from fedquorum.deploy.documents import digest_of, read_document
 from fedquorum.errors import InputError
 from fedquorum.files import write_durably
-from fedquorum.learning.description import Description
+from fedquorum.learning.description import Description, Moments
 from fedquorum.net.tls import certificate_in
 from fedquorum.node.folder import as_json
 from fedquorum.protocol.encoding import Hash, Natural
@@ -38,7 +38,17 @@ class CardSummary(Struct, frozen=True, forbid_unknown_fields=True):
         return Summary(np.array(self.shares), np.array(self.means))
 
 
-class Card(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class CardMoments(Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the party's own training samples, whichever description encoded them."""
+
+    inputs: dict[str, Moments]
+    """By column, or under an empty name for an array's channels."""
+    targets: Moments | None
+
+
+class Card(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The signature covers a re-encoding, so a new field needs a default, which is left out."""
+
     name: Name
     address: Address
     broker: str | None
@@ -48,6 +58,8 @@ class Card(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     samples: Natural
     description: Description
     summary: CardSummary | None
+    moments: CardMoments | None = None
+    """For tables and arrays, in which values may be missing."""
 
     def __post_init__(self) -> None:
         if self.broker is not None:

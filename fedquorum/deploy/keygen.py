@@ -5,15 +5,21 @@ from pathlib import Path
 
 import msgspec
 
+from fedquorum.config.data import Data
 from fedquorum.config.network import split_address
 from fedquorum.config.settings import Config
 from fedquorum.deploy.agreement import check_for_hosts, setting_of
-from fedquorum.deploy.cards import Card, CardSummary, write_card
+from fedquorum.deploy.cards import Card, CardMoments, CardSummary, write_card
 from fedquorum.deploy.declarations import declare, strategy_of
 from fedquorum.deploy.key_folder import KeyFolder
 from fedquorum.deploy.pooling import pooled
 from fedquorum.errors import InputError
-from fedquorum.learning.description import read_description
+from fedquorum.learning.data.arrays import read_archives
+from fedquorum.learning.data.labels import encode_labels
+from fedquorum.learning.data.scaling import measure_moments
+from fedquorum.learning.data.table import read_tables
+from fedquorum.learning.description import Targets, read_description
+from fedquorum.learning.partition import Rows
 from fedquorum.learning.task import load_task
 
 
@@ -28,6 +34,9 @@ def make_card(
     folder = KeyFolder.create(keys)
     declared = declare(config, task, strategy, index, folder.key.address)
     encoding, summary = read_description(task.description), declared.summary
+    # An earlier card's description and moments stay, so that the pooled description does not move.
+    earlier = next((card for card in like if card.name == name), None)
+    rows = task.shard(index).rows.numpy()
     card = Card(
         name=name,
         address=declared.address,
@@ -35,12 +44,24 @@ def make_card(
         certificate=folder.certificate,
         setting=setting_of(config),
         samples=declared.samples,
-        # An earlier card's stays, so that the pooled description does not move.
-        description=next((card.description for card in like if card.name == name), encoding),
+        description=earlier.description if earlier else encoding,
         summary=CardSummary.of(summary, encoding) if summary else None,
+        moments=earlier.moments
+        if earlier
+        else _moments(config.data, index, rows, encoding.targets),
     )
     write_card(path, card, folder.key)
     return card
+
+
+def _moments(data: Data, device: int, rows: Rows, targets: Targets) -> CardMoments | None:
+    read = {"csv": read_tables, "npz": read_archives}.get(data.name)
+    if not (read and (source := read(data, device)).moments):
+        return None
+    return CardMoments(
+        dict(source.moments(rows)),
+        measure_moments(encode_labels(source.labels, targets), rows) if targets.scaling else None,
+    )
 
 
 def _place_of(config: Config, name: str, broker: str | None) -> int:

@@ -6,41 +6,54 @@ from typing import NoReturn
 import numpy as np
 from msgspec import structs
 
-from fedquorum.deploy.cards import Card
+from fedquorum.deploy.cards import Card, CardMoments
 from fedquorum.errors import InputError
-from fedquorum.learning.description import Column, Description, Scaling, Targets
+from fedquorum.learning.data.source import CHANNELS
+from fedquorum.learning.description import Column, Description, Moments, Scaling
 
 
 def pooled(cards: Sequence[Card]) -> Description:
     """All classes and categories that any party has, and the scaling of all samples together."""
     first = cards[0].description
-    if all(card.description == first for card in cards):
+    if all((card.description, card.moments) == (first, cards[0].moments) for card in cards):
         return first
     _check_alike(cards)
-    weights = [max(1, card.samples) for card in cards]
-    inputs = [card.description.inputs for card in cards]
-    targets = [card.description.targets for card in cards]
-    columns = tuple(
-        Column(
-            same[0].name,
-            _scaling([column.scaling for column in same], weights),
-            tuple(sorted({category for column in same for category in column.categories})),
-        )
-        for same in zip(*(each.columns for each in inputs), strict=True)
-    )
+    columns = tuple(_column(name, parts) for name, parts in sorted(_by_column(cards).items()))
     width = sum(column.width for column in columns)
+    inputs = [(card, card.description.inputs.scaling) for card in cards]
+    targets = [(card, card.description.targets.scaling) for card in cards]
     return Description(
         structs.replace(
             first.inputs,
             shape=(width,) if columns else first.inputs.shape,
-            scaling=_scaling([each.scaling for each in inputs], weights),
+            scaling=_scaling(inputs, lambda moments: moments.inputs.get(CHANNELS)),
             columns=columns,
         ),
-        Targets(
-            _in_order({name for each in targets for name in each.classes}),
-            first.targets.shape,
-            _scaling([each.scaling for each in targets], weights),
+        structs.replace(
+            first.targets,
+            classes=_in_order(
+                {name for card in cards for name in card.description.targets.classes}
+            ),
+            scaling=_scaling(targets, lambda moments: moments.targets),
         ),
+    )
+
+
+def _by_column(cards: Sequence[Card]) -> dict[str, list[tuple[Card, Column]]]:
+    """The parties that have values in each column."""
+    found: dict[str, list[tuple[Card, Column]]] = {}
+    for card in cards:
+        for column in card.description.inputs.columns:
+            found.setdefault(column.name, []).append((card, column))
+    return found
+
+
+def _column(name: str, parts: Sequence[tuple[Card, Column]]) -> Column:
+    scalings = [(card, column.scaling) for card, column in parts]
+    return Column(
+        name,
+        _scaling(scalings, lambda moments: moments.inputs.get(name)),
+        tuple(sorted({category for _, column in parts for category in column.categories})),
     )
 
 
@@ -54,16 +67,21 @@ def _check_alike(cards: Sequence[Card]) -> None:
         raise InputError(f"the parties' data does not fit together: {problem}")
 
     compare(_kind_of_targets, "check data.target, and set data.kind")
-    columns = {card.name: _kinds_of_columns(card.description) for card in cards}
-    for party, kinds in columns.items():
-        for name in sorted(kinds.keys() | columns[cards[0].name].keys()):
-            first, theirs = (each.get(name, "nothing") for each in (columns[cards[0].name], kinds))
-            if first != theirs:
+    compare(_form_of_inputs, "all need the same data.name and data.image_size")
+    for name, parts in _by_column(cards).items():
+        # A party whose column is empty describes none, but lists it among its moments.
+        kinds = {
+            card.name: "nothing"
+            for card in cards
+            if not (card.moments and name in card.moments.inputs)
+        } | {card.name: _kind_of_column(column) for card, column in parts}
+        holder = parts[0][0].name
+        for party, kind in kinds.items():
+            if kind != kinds[holder]:
                 refuse(
-                    f"in the column {name!r}, {cards[0].name} has {first} and {party} {theirs}; "
+                    f"in the column {name!r}, {holder} has {kinds[holder]} and {party} {kind}; "
                     "list it in data.ignore or data.categorical"
                 )
-    compare(_form_of_inputs, "all need the same data.name and data.image_size")
 
 
 def _kind_of_targets(description: Description) -> str:
@@ -73,17 +91,14 @@ def _kind_of_targets(description: Description) -> str:
     return f"numbers of shape {targets.shape} to predict{_scaled(targets.scaling)}"
 
 
-def _kinds_of_columns(description: Description) -> dict[str, str]:
-    return {
-        column.name: f"numbers{_scaled(column.scaling)}" if column.scaling else "categories"
-        for column in description.inputs.columns
-    }
+def _kind_of_column(column: Column) -> str:
+    return f"numbers{_scaled(column.scaling)}" if column.scaling else "categories"
 
 
 def _form_of_inputs(description: Description) -> str:
     inputs = description.inputs
     if inputs.columns:
-        return f"the columns {[column.name for column in inputs.columns]}{_scaled(inputs.scaling)}"
+        return f"a table{_scaled(inputs.scaling)}"
     kind = "pixels" if inputs.pixels else "samples"
     return f"{kind} of shape {inputs.shape}{_scaled(inputs.scaling)}"
 
@@ -93,18 +108,32 @@ def _scaled(scaling: Scaling | None) -> str:
     return "" if channels == 1 else f" ({channels} scaled channels)"
 
 
-def _scaling(scalings: Sequence[Scaling | None], weights: Sequence[int]) -> Scaling | None:
-    known = [scaling for scaling in scalings if scaling]
+def _scaling(
+    parts: Sequence[tuple[Card, Scaling | None]], pick: Callable[[CardMoments], Moments | None]
+) -> Scaling | None:
+    known = [(card, _moments(card, scaling, pick)) for card, scaling in parts if scaling]
     if not known:
         return None
-    means = np.array([scaling.mean for scaling in known])
-    deviations = np.array([scaling.deviation for scaling in known])
-    # A party's constant has the deviation 1, only so that it can be divided by.
-    deviations[deviations == 1] = 0
-    mean = np.average(means, axis=0, weights=weights)
-    deviation = np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=weights))
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+    counts = np.array([np.multiply(max(1, card.samples), each.present) for card, each in known])
+    means = np.array([each.mean for _, each in known])
+    deviations = np.array([each.deviation for _, each in known])
+    counts[:, counts.sum(axis=0) == 0] = 1
+    mean = np.average(means, axis=0, weights=counts)
+    deviation = np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts))
+    return Moments((1.0,) * len(mean), tuple(mean.tolist()), tuple(deviation.tolist())).scaling()
+
+
+def _moments(
+    card: Card, scaling: Scaling, pick: Callable[[CardMoments], Moments | None]
+) -> Moments:
+    moments = pick(card.moments) if card.moments else None
+    if moments is None:
+        # As for pixels: none is missing, and only a constant has the deviation 1.
+        deviations = tuple(0.0 if each == 1 else each for each in scaling.deviation)
+        return Moments((1.0,) * len(deviations), scaling.mean, deviations)
+    if len(moments.mean) != len(scaling.mean):
+        raise InputError(f"the moments on the card of {card.name} have the wrong shape")
+    return moments
 
 
 def _in_order(classes: Iterable[str]) -> tuple[str, ...]:

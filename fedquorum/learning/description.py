@@ -20,6 +20,24 @@ class Scaling(Struct, frozen=True, forbid_unknown_fields=True):
     deviation: tuple[Annotated[float, Meta(gt=0, le=1e300)], ...]
 
 
+class Moments(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a scaling is made from, for each channel. Unlike scalings, they pool exactly."""
+
+    present: tuple[Annotated[float, Meta(ge=0, le=1)], ...]
+    """The share of the values that are not missing."""
+    mean: tuple[Finite, ...]
+    deviation: tuple[Annotated[float, Meta(ge=0, le=1e300)], ...]
+
+    def __post_init__(self) -> None:
+        if not len(self.present) == len(self.mean) == len(self.deviation):
+            raise ValueError("its moments differ in length")
+
+    def scaling(self) -> Scaling:
+        # A constant is divided by 1: what rounding leaves of its deviation must not be blown up.
+        pairs = zip(self.mean, self.deviation, strict=True)
+        return Scaling(self.mean, tuple(d if d > 1e-12 * abs(mean) else 1.0 for mean, d in pairs))
+
+
 class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A table's column: one input if it holds numbers, or one for each category."""
 

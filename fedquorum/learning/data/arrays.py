@@ -18,11 +18,12 @@ from fedquorum.learning.data.scaling import (
     LARGEST_VALUE,
     WHITE,
     fetch_pixels,
-    fit_scaling,
+    measure_moments,
     standardise,
 )
 from fedquorum.learning.data.sheet import TEXT
 from fedquorum.learning.data.source import (
+    CHANNELS,
     LARGEST_SOURCE,
     PARTS,
     Part,
@@ -32,7 +33,7 @@ from fedquorum.learning.data.source import (
     origins_of,
     read_pieces,
 )
-from fedquorum.learning.description import Inputs
+from fedquorum.learning.description import Inputs, Moments
 from fedquorum.learning.partition import Rows
 from fedquorum.learning.samples import Fetch, fetch_from
 
@@ -61,6 +62,7 @@ def read_archives(data: Data, only_device: int | None) -> Source:
         origins_of((role, len(part.labels)) for role, part in pieces),
         lambda rows: _describe(values, rows),
         lambda inputs: encode_array(values, inputs),
+        moments=lambda rows: {CHANNELS: _moments(values, rows)},
     )
 
 
@@ -73,15 +75,25 @@ def encode_array(values: NDArray[Any], inputs: Inputs) -> Fetch:
 
 
 def _describe(values: NDArray[Any], rows: Rows) -> Inputs:
-    """The channels are the shorter of a sample's first and last axes; a square has one."""
-    shape = values.shape[1:]
-    last, pixels = shape[-1] < shape[0], values.dtype == np.uint8 and len(shape) > 1
-    if len(shape) == 2 and shape[0] == shape[1]:
+    scaling, last = _moments(values, rows).scaling(), _channels_are_last(values)
+    return Inputs(values.shape[1:], scaling, channels_last=last, pixels=_are_pixels(values))
+
+
+def _moments(values: NDArray[Any], rows: Rows) -> Moments:
+    if values.ndim == 3 and values.shape[1] == values.shape[2]:
         by_channel = values[:, None]
     else:
-        by_channel = np.moveaxis(values, -1, 1) if last else values
-    scaling = fit_scaling(by_channel, rows, WHITE if pixels else 1)
-    return Inputs(shape, scaling, channels_last=last, pixels=pixels)
+        by_channel = np.moveaxis(values, -1, 1) if _channels_are_last(values) else values
+    return measure_moments(by_channel, rows, WHITE if _are_pixels(values) else 1)
+
+
+def _channels_are_last(values: NDArray[Any]) -> bool:
+    """The channels are the shorter of a sample's first and last axes; a square has one."""
+    return bool(values.shape[-1] < values.shape[1])
+
+
+def _are_pixels(values: NDArray[Any]) -> bool:
+    return bool(values.dtype == np.uint8 and values.ndim > 2)
 
 
 def _form(arrays: Arrays) -> str:

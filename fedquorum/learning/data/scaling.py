@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedquorum.learning.description import Inputs, Scaling
+from fedquorum.learning.description import Inputs, Moments, Scaling
 from fedquorum.learning.partition import Rows
 from fedquorum.learning.samples import Fetch
 
@@ -19,6 +19,10 @@ WHITE = 255
 
 
 def fit_scaling(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Scaling:
+    return measure_moments(values, rows, unit).scaling()
+
+
+def measure_moments(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Moments:
     """The mean and deviation along the second axis, over these rows, leaving out NaN."""
     channels, chunks = values.shape[1], _chunks(rows, values)
 
@@ -29,12 +33,12 @@ def fit_scaling(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Scaling:
             sums += np.nansum(measure(piece), axis=(0, 2))
         return sums
 
-    count = np.maximum(total(np.isfinite), 1)
+    present = total(np.isfinite)
+    count = np.maximum(present, 1)
     mean = total(lambda piece: piece) / count
     deviation = np.sqrt(total(lambda piece: (piece - mean[:, None]) ** 2) / count)
-    # What rounding leaves of a constant's deviation must not be blown up.
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+    shares = present / (len(rows) * prod(values.shape[2:]))
+    return Moments(*(tuple(each.tolist()) for each in (shares, mean, deviation)))
 
 
 def standardise(values: NDArray[Any], inputs: Inputs) -> NDArray[np.float32]:

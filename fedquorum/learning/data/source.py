@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
-from fedquorum.learning.description import Inputs, Targets
+from fedquorum.learning.description import Inputs, Moments, Targets
 from fedquorum.learning.partition import Origins, Rows
 from fedquorum.learning.samples import Fetch
 
@@ -31,6 +31,8 @@ PARTS: Mapping[str, Part] = {
 }
 LARGEST_SOURCE = 8 << 30
 """In bytes, once unpacked."""
+CHANNELS = ""
+"""Stands for an array's channels among the names of columns, none of which is empty."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Source:
     encode: Callable[[Inputs], Fetch]
     targets: Targets | None = None
     """Given when the labels are ready for the model as they are."""
+    moments: Callable[[Rows], Mapping[str, Moments]] | None = None
+    """Of these training rows: for each of a table's columns, or under `CHANNELS`."""
 
 
 def read_pieces(

@@ -19,7 +19,7 @@ from fedquorum.learning.data.numbers import (
     read_numbers,
     tell_decimal_mark,
 )
-from fedquorum.learning.data.scaling import fit_scaling, standardise
+from fedquorum.learning.data.scaling import fit_scaling, measure_moments, standardise
 from fedquorum.learning.data.sheet import TEXT, Sheet, read_sheet
 from fedquorum.learning.data.source import (
     LARGEST_SOURCE,
@@ -30,7 +30,7 @@ from fedquorum.learning.data.source import (
     origins_of,
     read_pieces,
 )
-from fedquorum.learning.description import Column, Inputs
+from fedquorum.learning.description import Column, Inputs, Moments
 from fedquorum.learning.partition import Rows
 from fedquorum.learning.samples import Fetch, fetch_from
 
@@ -50,7 +50,7 @@ def read_tables(data: Data, only_device: int | None) -> Source:
     pieces = read_pieces(data, only_device, read)
     table = Table([sheet for _, sheet in pieces], data)
     origins = origins_of((role, len(sheet.lines)) for role, sheet in pieces)
-    return Source(table.labels(), origins, table.describe, table.encode)
+    return Source(table.labels(), origins, table.describe, table.encode, moments=table.moments)
 
 
 class Table:
@@ -111,6 +111,15 @@ class Table:
         if not columns:
             raise InputError(f"{self._sheets[0].name} has no column to learn {self._target!r} from")
         return Inputs((sum(column.width for column in columns),), columns=tuple(columns))
+
+    def moments(self, rows: Rows) -> dict[str, Moments]:
+        """A column without numbers has none present."""
+        return {
+            name: measure_moments(self._numbers(name)[:, None], rows)
+            if self._holds_numbers(name)
+            else Moments((0.0,), (0.0,), (0.0,))
+            for name in sorted(self._all - self._unused)
+        }
 
     def encode(self, inputs: Inputs) -> Fetch:
         rows, width = (
