@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from fedquorum.learning.data.scaling import fit_scaling
 from fedquorum.learning.data.source import Source
 from fedquorum.learning.data.table import read_tables
 from fedquorum.learning.description import Description, Targets, read_description
+from fedquorum.learning.fingerprints import digests
 from fedquorum.learning.losses import Loss, standardised_error
 from fedquorum.learning.partition import Rows, Split, add_label_noise, split_rows, strata_of
 from fedquorum.learning.samples import Samples
@@ -33,6 +34,8 @@ from fedquorum.scoring.seeds import derive_seed
 
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 """(trainable parameters) -> the optimiser."""
+MakeScheduler = Callable[[torch.optim.Optimizer, int], torch.optim.lr_scheduler.LRScheduler]
+"""(optimizer, steps in a round) -> the scheduler, which is stepped after each batch of the run."""
 Step = Callable[[nn.Module, torch.optim.Optimizer, Tensor, Tensor], Tensor | float]
 """(model, optimizer, inputs, targets) -> the loss, after a whole step that clears the gradients."""
 Metric = Callable[[Tensor, Tensor], Tensor | float | Mapping[str, Tensor | float]]
@@ -55,6 +58,7 @@ class Task:
     optimizer: MakeOptimizer | None = None
     step: Step | None = None
     metric: Metric | None = None
+    scheduler: MakeScheduler | None = None
 
     def shard(self, device: int) -> Samples:
         return self.shards[device]
@@ -64,6 +68,25 @@ class Task:
 
     def test(self) -> Samples:
         return self.test_samples
+
+    def fingerprint(self, device: int) -> dict[str, str]:
+        """A digest of each part of the data that a device works with, by the part's name."""
+        parts = {
+            "training": self.shard(device),
+            "validation": self.validation(device),
+            "test": self.test(),
+        }
+        with _one_thread():
+            return {
+                f"{name} {side}": digest
+                for name, samples in parts.items()
+                for side, digest in zip(("inputs", "targets"), self._digests(samples), strict=True)
+            }
+
+    @cached_property
+    def _digests(self) -> Callable[[Samples], tuple[str, str]]:
+        """Devices share their validation and test data."""
+        return cache(digests)
 
 
 def load_task(
@@ -77,11 +100,15 @@ def load_task(
     if only_device is not None and not 0 <= only_device < config.nodes:
         raise InputError(f"there is no device {only_device}; they are 0 to {config.nodes - 1}")
     agreed = None if description is None else read_description(description)
-    # The caller may fork next, and a child hangs on a thread pool that its parent has used.
+    with _one_thread(), seeded(derive_seed(config.seed, "task")):
+        return _load(config, agreed, only_device)
+
+
+def _one_thread() -> Any:
+    """The caller may fork next, and a child hangs on a thread pool that its parent has used."""
     # PyTorch sizes the pool on first use, which would undo the limit: so ask for its size first.
     torch.get_num_threads()
-    with threadpool_limits(1), seeded(derive_seed(config.seed, "task")):
-        return _load(config, agreed, only_device)
+    return threadpool_limits(1)
 
 
 def _load(config: Config, agreed: Description | None, only_device: int | None) -> Task:
