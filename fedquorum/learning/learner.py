@@ -33,6 +33,8 @@ def check_learning(config: Config, task: Task, strategy: Strategy) -> None:
             f"the trainer {strategy.trainer} takes its own steps, "
             "so it cannot use the task's optimizer or step"
         )
+    if task.optimizer and config.training.weight_decay:
+        raise InputError("the task has its own optimizer(), so set the weight decay there")
 
 
 class TorchLearner:
@@ -103,14 +105,17 @@ class TorchLearner:
             return Trained(assignment.model, 0.0, assignment.kept)
         training = self._genesis.training
         passes = self._trainer.gradients_per_step(training)
+        schedule = Schedule.of(len(samples), training)
         job = LocalTraining(
             self._runner,
             self._task,
             training,
             samples,
-            Schedule.of(len(samples), training),
+            schedule,
             derive_seed(self._genesis.seed, "training", assignment.state.round, self._device),
             lambda batch: pace(batch * passes),
+            assignment.state.round,
+            schedule.steps,
         )
         learned = self._trainer.train(job, assignment, self._device)
         metrics = self._personal_metrics(learned.personal) if learned.personal else {}

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from fedquorum.config.training import Training
-from fedquorum.learning.local_training import LocalTraining, Step, unpaced
+from fedquorum.learning.local_training import LocalTraining, unpaced
+from fedquorum.learning.optimizers import assign, descent
+from fedquorum.learning.runner import Batch
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment
 from fedquorum.scoring.fixed import ONE
@@ -56,25 +57,24 @@ def _shapfed(job: LocalTraining, assignment: Assignment, device: int) -> Learned
 
 def _pfedme(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
     """On each batch, fit a personal model near the local one, then move the local one to it."""
-    training = job.training
+    training, rate, pull = job.training, job.training.personal_rate, job.training.personal_pull
     personal = [parameter.data for parameter in job.runner.parameters]
-    local: list[Tensor] = []
+    job.runner.load(assignment.model)
+    local = [value.clone() for value in personal]
+    descend, factors = descent(local, training), job.rate_factors()
 
-    def step(inputs: Tensor, targets: Tensor) -> Tensor:
+    def step(batch: Batch) -> Tensor:
         for _ in range(training.personal_steps):
-            loss, gradients = job.gradients(inputs, targets)
-            torch._foreach_lerp_(personal, local, training.personal_rate * training.personal_pull)
-            torch._foreach_add_(personal, list(gradients), alpha=-training.personal_rate)
-        torch._foreach_lerp_(local, personal, training.learning_rate * training.personal_pull)
+            loss, gradients = job.gradients(batch)
+            for value, anchor, gradient in zip(personal, local, gradients, strict=True):
+                value.lerp_(anchor, rate * pull).add_(gradient, alpha=-rate)
+        pulls = [(anchor - value).mul_(pull) for anchor, value in zip(local, personal, strict=True)]
+        descend(pulls, training.learning_rate * next(factors))
         return loss
 
-    def make_step() -> Step:
-        local.extend(value.clone() for value in personal)
-        return step
-
-    loss = job.run(assignment.model, make_step)
+    loss = job.run(assignment.model, lambda: step)
     fitted = job.runner.read()
-    torch._foreach_copy_(personal, local)
+    assign(personal, local)
     return Learned(job.runner.read(), loss, personal=fitted)
 
 
@@ -82,21 +82,23 @@ def _per_fedavg(job: LocalTraining, assignment: Assignment, device: int) -> Lear
     """First-order MAML: step along the gradient found one step ahead, on a second batch."""
     training, runner = job.training, job.runner
     values = [parameter.data for parameter in runner.parameters]
+    runner.load(assignment.model)
+    meta = [value.clone() for value in values]
+    descend, factors = descent(meta, training), job.rate_factors()
     # The same schedule gives batches of the same sizes, so both of a step are paced as one.
     seconds = job.schedule.batches(derive_seed(job.seed, "second batch"))
 
-    def adapt(inputs: Tensor, targets: Tensor) -> Tensor:
-        loss, gradients = job.gradients(inputs, targets)
-        torch._foreach_add_(values, list(gradients), alpha=-training.learning_rate)
+    def adapt(batch: Batch) -> Tensor:
+        loss, gradients = job.gradients(batch)
+        for value, gradient in zip(values, gradients, strict=True):
+            value.add_(gradient, alpha=-training.learning_rate)
         return loss
 
-    def step(inputs: Tensor, targets: Tensor) -> Tensor:
-        before = [value.clone() for value in values]
-        loss = adapt(inputs, targets)
-        _, gradients = job.gradients(*runner.batch(job.samples, next(seconds)))
-        rate = training.meta_rate or training.learning_rate
-        torch._foreach_copy_(values, before)
-        torch._foreach_add_(values, list(gradients), alpha=-rate)
+    def step(batch: Batch) -> Tensor:
+        loss = adapt(batch)
+        _, gradients = job.gradients(runner.batch(job.samples, next(seconds)))
+        descend(gradients, (training.meta_rate or training.learning_rate) * next(factors))
+        assign(values, meta)
         return loss
 
     loss = job.run(assignment.model, lambda: step)

@@ -1,5 +1,8 @@
 """Each trainer against its formula, written out with plain PyTorch on whole-shard batches."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +49,20 @@ def test_sgd_and_fedprox(strategy, pull):
     assert_gives(members.train(0), weights)
 
 
+@pytest.mark.parametrize("own_optimizer", [False, True])
+def test_decay_clipping_and_the_schedule_go_on_over_rounds(own_optimizer):
+    settings = {"clip_norm": 0.1, "warmup_steps": 5, "round_decay": 0.5}
+    members = federation("fedavg", **settings, weight_decay=0 if own_optimizer else 0.3)
+    if own_optimizer:
+        sgd = partial(torch.optim.SGD, lr=RATE, weight_decay=0.3)
+        members.task = replace(members.task, optimizer=sgd)
+    weights, gradient = start_and_gradient(members)
+    for warmth in (4 / 5, 1, 1):
+        clipped = 0.1 * gradient(weights) / gradient(weights).norm()
+        weights = weights - RATE * warmth * 0.5 * (clipped + 0.3 * weights)
+    assert_gives(members.train(0, structs.replace(members.genesis.start, round=2)), weights)
+
+
 def test_pfedme():
     members = federation("pfedme")
     local, gradient = start_and_gradient(members)
@@ -78,12 +95,14 @@ def test_shapfed_starts_from_a_mix_with_the_devices_own_model():
     assert_gives(members.train(0, state, kept=own), weights)
 
 
-@pytest.mark.parametrize("training", [Training(momentum=0.9), Training(optimizer="adam")])
-def test_the_optimisers_are_pytorchs(training):
+@pytest.mark.parametrize("training", [{"momentum": 0.9}, {"optimizer": "adam"}])
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_the_optimisers_functions_and_objects_agree(training, decay):
+    training = Training(**training, weight_decay=decay)
     ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
     descend, optimizer = descent([ours], training), torch_optimizer([theirs], training)
     for gradient in torch.randn(20, 5, generator=torch.Generator().manual_seed(0)):
-        descend([gradient])
+        descend([gradient], training.learning_rate)
         theirs.grad = gradient.clone()
         optimizer.step()
     torch.testing.assert_close(ours, theirs)

@@ -83,7 +83,14 @@ class Inspection:
         training = self.genesis.training
         schedule = Schedule(len(self.validation), training.batch_size, steps)
         job = LocalTraining(
-            self.runner, self.task, training, self.validation, schedule, self.seed("reference")
+            self.runner,
+            self.task,
+            training,
+            self.validation,
+            schedule,
+            self.seed("reference"),
+            round=self.sealed.state.round,
+            round_steps=self.typical_steps,
         )
         job.descend(self.sealed.model)
         return self.runner.read().parameters - self.sealed.model.parameters
