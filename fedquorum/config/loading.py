@@ -1,6 +1,7 @@
 """Read a config from TOML and overrides, and write the resolved one back."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,11 +12,9 @@ import msgspec
 import tomli_w
 from msgspec import inspect
 
+from fedquorum.config.limits import LARGEST_FILE, bounded, check_toml, key_parts, shortened
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
-
-LARGEST_FILE = 1 << 20
-DEEPEST_NESTING = 16
 
 Table = dict[str, Any]
 
@@ -32,17 +31,24 @@ def build_config(
     table: Table, overrides: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()
 ) -> Config:
     """Validate a table of settings with overrides applied; relative paths start here."""
-    table = _normalise(table, SCHEMA, "")
-    for key, value in dict(overrides).items():
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        _merge(table, _normalise(value, SCHEMA, ""))
-    if "nodes" not in table and (sources := table.get("data", {}).get("paths")):
+    table = overridden(table, overrides)
+    sources = table.get("data", {}).get("paths")
+    if "nodes" not in table and sources and isinstance(sources, list):
         table["nodes"] = len(sources)
     try:
         return msgspec.convert(_anchor_paths(table, Path.cwd()), Config, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(_explain(error, table)) from None
+
+
+def overridden(table: Table, overrides: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Table:
+    """The settings that were typed, spelled as the schema does. Their values are not validated."""
+    table = _normalise_table(table, SCHEMA, "")
+    for key, value in dict(overrides).items():
+        for part in reversed(key_parts(key)):
+            value = {part: value}
+        _merge(table, _normalise_table(value, SCHEMA, ""))
+    return table
 
 
 def override(config: Config, overrides: Mapping[str, Any]) -> Config:
@@ -54,9 +60,9 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     """Split `KEY=VALUE`. Lists and tables are TOML; anything else needs no quotes."""
     key, separator, value = (part.strip() for part in text.partition("="))
     if not (key and separator and value):
-        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+        raise InputError(f"--set takes KEY=VALUE, not {shortened(text)!r}")
     if value.startswith(("[", "{", '"', "'")):
-        return key, _parse_toml(f"value = {value}", f"--set {key}")["value"]
+        return key, _parse_toml(f"value = {value}", f"--set {shortened(key)}")["value"]
     return key, value
 
 
@@ -101,12 +107,7 @@ def to_toml(config: Config) -> str:
 
 
 def _parse_toml(text: str, source: str) -> Table:
-    # Checked first because the parser recurses once for each level.
-    depth = 0
-    for bracket in re.findall(r"[\[\]{}]", text):
-        depth = max(0, depth + (1 if bracket in "[{" else -1))
-        if depth > DEEPEST_NESTING:
-            raise InputError(f"{source} nests deeper than the limit of {DEEPEST_NESTING}")
+    check_toml(text, source)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -127,14 +128,16 @@ def alternatives(kind: inspect.Type) -> Iterator[inspect.Type]:
 def _normalise(value: Any, kind: inspect.Type, key: str) -> Any:
     """Spell keys and choices as the schema does, and refuse those that it lacks."""
     options = list(alternatives(kind))
+    if not isinstance(kind, inspect.StructType):
+        value = bounded(value, key)
     for option in options:
         if isinstance(option, inspect.StructType):
             if not isinstance(value, dict):
                 raise InputError(
                     f"{key} is a table of settings, such as {key}.{option.fields[0].name}"
                 )
-            return _normalise_table(value, option, f"{key}." if key else "")
-        if isinstance(option, inspect.VarTupleType) and isinstance(value, list | tuple):
+            return _normalise_table(value, option, f"{key}.")
+        if isinstance(option, inspect.VarTupleType) and isinstance(value, list):
             return [_normalise(item, option.item_type, key) for item in value]
         if isinstance(option, inspect.LiteralType) and isinstance(value, str):
             choice = value.strip().lower().replace("_", "-")
@@ -142,8 +145,8 @@ def _normalise(value: Any, kind: inspect.Type, key: str) -> Any:
                 return choice
             if not any(isinstance(other, inspect.FloatType | inspect.IntType) for other in options):
                 choices = ", ".join(map(str, option.values))
-                raise InputError(f"{key} cannot be {value!r}; choose from {choices}")
-    return str(value) if isinstance(value, Path) else value
+                raise InputError(f"{key} cannot be {shortened(repr(value))}; choose from {choices}")
+    return value
 
 
 def _normalise_table(table: Table, kind: inspect.StructType, prefix: str) -> Table:
@@ -152,7 +155,8 @@ def _normalise_table(table: Table, kind: inspect.StructType, prefix: str) -> Tab
     for typed, value in table.items():
         name = typed.strip().lower().replace("-", "_")
         if name not in fields:
-            raise InputError(f"unknown setting {prefix}{typed}; {_suggest(name, prefix, fields)}")
+            suggestion = _suggest(shortened(name), prefix, fields)
+            raise InputError(f"unknown setting {prefix}{shortened(typed)}; {suggestion}")
         if name in result:
             raise InputError(f"{prefix}{name} is set twice")
         result[name] = _normalise(value, fields[name], prefix + name)
@@ -179,8 +183,8 @@ def settings(
 
 def _merge(table: Table, changes: Table) -> None:
     for key, value in changes.items():
-        if isinstance(value, dict):
-            _merge(table.setdefault(key, {}), value)
+        if isinstance(value, dict) and isinstance(table.get(key), dict):
+            _merge(table[key], value)
         else:
             table[key] = value
 
@@ -191,9 +195,10 @@ def _anchor_paths(table: Table, folder: Path) -> Table:
     def anchor(value: Any) -> Any:
         if isinstance(value, list):
             return [anchor(item) for item in value]
-        return (
-            str((folder / Path(value).expanduser()).resolve()) if isinstance(value, str) else value
-        )
+        if not isinstance(value, str):
+            return value
+        # Unlike pathlib's, these raise nothing for an unknown user or a loop of links.
+        return os.path.realpath(folder / os.path.expanduser(value))  # noqa: PTH111
 
     table = _normalise_table(table, SCHEMA, "")
     for section in (table, *(value for value in table.values() if isinstance(value, dict))):
@@ -213,7 +218,8 @@ def _explain(error: msgspec.ValidationError, table: Table) -> str:
         value = value[int(part) if part.isdigit() else part]
     if isinstance(value, dict):
         return f"{key}: {problem}"
-    return f"{key} cannot be {value!r}: {problem[0].lower()}{problem[1:].replace('`', '')}"
+    problem = problem[0].lower() + problem[1:].replace("`", "")
+    return f"{key} cannot be {shortened(repr(value))}: {problem}"
 
 
 def _schema() -> inspect.StructType:

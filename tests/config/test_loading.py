@@ -1,12 +1,9 @@
+from itertools import count
+
 import pytest
 
-from fedquorum.config.loading import (
-    LARGEST_FILE,
-    load_config,
-    override,
-    parse_assignment,
-    to_toml,
-)
+from fedquorum.config.limits import LARGEST_FILE
+from fedquorum.config.loading import load_config, override, parse_assignment, to_toml
 from fedquorum.errors import InputError
 
 CLEAN = 'nodes = 6\n[data]\nname = "fashion-mnist"\n[training]\nlearning_rate = 0.1\n'
@@ -48,15 +45,52 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ('names = ["a\\nb", "a", "b", "c"]', r"names\[0\]"),
         ("[[faults]]\nkind = 'crash'\nnode = 4", "nodes are 0 to 3"),
         ("nodes = 5\n[[faults]]\nkind = 'censor'\nnode = 4", "needs a validator"),
-        ("nodes = " + "[" * 100_000, "nests deeper"),
+        ("nodes = " + "[" * 50_000, "nests deeper"),
+        ("nodes = " + "[']', # ]\n" * 2000, "nests deeper"),
+        ("a." * 20_000 + "a = 1", "nests deeper"),
+        ("[" + "'=' . " * 20_000 + "a]", "nests deeper"),
+        ("x = {a = '''b'''', " + '"\\"".' * 20_000 + "a = 1}", "nests deeper"),
+        ("".join(f"[{n}.a.a]\n" for n in range(50_000)), "limit of 100,000 keys and values"),
+        ("seed = " + "9" * 100_000, "limit of 100 characters"),
+        ("seed = 0x" + "f_f" * 50_000, "limit of 100 characters"),
+        ("seed = '" + "9" * 100_000 + "'", "seed is longer than the limit of 4096"),
+        ("seed = '" + "9" * 4000 + "'", r"seed cannot be '9+\.\.\. \(4,002 characters\)"),
+        ("'" + "k" * 100_000 + "' = 1", r"unknown setting k+\.\.\. "),
+        ('task = "a\\u0000"', "task holds a NUL"),
+        ("data.paths = 3", "data.paths cannot be 3"),
+        ('task = """' + '\\"' * 400_000, "not valid TOML"),
         ("#" * (LARGEST_FILE + 1), "larger than the limit"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
     ],
     ids=lambda value: repr(value)[:40],
 )
 def test_a_bad_config_names_its_cause(tmp_path, saved, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=cause) as refusal:
         read(tmp_path, saved)
+    assert len(str(refusal.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("seed", "9" * 100_000, "seed is longer than the limit"),
+        ("seed", 10**100_000, "limit of 100 digits"),
+        ("seed" + ".a" * 1000, 1, "nests deeper"),
+        ("nodes.a", 1, "nodes: Expected `int`"),
+        ("attacks", [{"kind": "scale", "devices": count()}], "limit of 100,000"),
+        ("task", "caf\udce9.py", "not UTF-8"),
+    ],
+    ids=count(),
+)
+def test_a_bad_override_names_its_cause(tmp_path, key, value, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, CLEAN, {key: value})
+
+
+def test_texts_and_comments_count_towards_no_limit_on_nesting(tmp_path):
+    name = "[{." * 20
+    config = read(tmp_path, f"# {name} it's {'-' * 200}\nnodes = 1\nnames = ['{name}']")
+    assert config.names == (name,)
 
 
 def test_paths_in_a_file_start_there_and_those_in_overrides_start_here(tmp_path, monkeypatch):
