@@ -1,6 +1,6 @@
 """Federated learning in which no party has to be trusted.
 
-The functions of `fedquorum.api` load on first use, so that the command line starts at once.
+The functions of `fedquorum.api.library` load on first use, so that the command line starts at once.
 """
 
 from importlib import import_module
@@ -14,22 +14,41 @@ __all__ = [
     "RunError",
     "compare",
     "export",
+    "genesis",
     "history",
+    "init",
+    "keygen",
     "prune",
     "report",
     "run",
+    "run_node",
+    "serve",
     "simulate",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from fedquorum.api import compare, export, history, prune, report, run, simulate, verify
+    from fedquorum.api.library import (
+        compare,
+        export,
+        genesis,
+        history,
+        init,
+        keygen,
+        prune,
+        report,
+        run,
+        run_node,
+        serve,
+        simulate,
+        verify,
+    )
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("fedquorum.api"), name)
+        return getattr(import_module("fedquorum.api.library"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,19 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import msgspec
 
-    from fedquorum.audit.verify import verify
+    from fedquorum.api.reading import verify
 
-    parts, make_measure = arguments.parts, None
-    if arguments.remeasure:
-        from fedquorum.config.loading import load_config
-
-        config = load_config(arguments.remeasure)
-
-        from fedquorum.audit.remeasure import measure_with
-        from fedquorum.deploy.declarations import parts_file
-
-        parts, make_measure = parts or parts_file(config), partial(measure_with, config)
-    findings = verify(arguments.location, arguments.genesis, parts, make_measure)
+    findings = verify(arguments.location, arguments.genesis, arguments.parts, arguments.remeasure)
     if arguments.format == "json":
         print(msgspec.json.format(msgspec.json.encode(findings)).decode())
     else:

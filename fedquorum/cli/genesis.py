@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedquorum.cli.options import add_config_arguments, config_from
+from fedquorum.api.hosts import genesis
+from fedquorum.cli.options import add_config_arguments, overrides_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,22 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    config = config_from(arguments)
-
-    from fedquorum.deploy.cards import read_cards
-    from fedquorum.deploy.joining import join
-
-    spec = join(config, read_cards(arguments.cards), arguments.out)
-    genesis = spec.genesis
-    assert genesis.hosts
-    width = max(len(member.name) for member in genesis.members)
-    brokers = dict(enumerate(genesis.hosts.brokers))
-    for index, member in enumerate(genesis.members):
-        role = f"validator {index} at {brokers[index]}" if index in brokers else "device"
+    founded = genesis(arguments.config, overrides_from(arguments), arguments.cards, arguments.out)
+    width = max(len(member.name) for member in founded.members)
+    for index, member in enumerate(founded.members):
+        role = f"validator {index} at {member.broker}" if member.broker else "device"
         print(f"{member.name:<{width}}  {member.address}  {member.samples:>7} samples  {role}")
-    if not spec.validators.tolerated:
+    if not founded.tolerated:
         print("With fewer than 4 validators, no faulty one is tolerated.")
-    print(f"\nGenesis {spec.hash}")
+    print(f"\nGenesis {founded.hash}")
     print(f"Hand {arguments.out} to every party. All compare this hash, and then each runs:")
-    print(f"  fedquorum node CONFIG.toml --hash {spec.hash}")
+    print(f"  fedquorum node CONFIG.toml --hash {founded.hash}")
     return 0

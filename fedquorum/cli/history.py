@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fedquorum.audit.text import printable
+from fedquorum.cli.options import whole_number
 from fedquorum.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("location", metavar="DIR_OR_URL", help="a run folder, or a validator's JSON-RPC address")
     add("--device", metavar="D", help="only this one, by name or index")
-    add("--round", type=int, metavar="R", help="only this one")
+    add("--round", type=whole_number, metavar="R", help="only this one")
     add("--format", choices=("table", "csv", "json"), default="table")
     add("--explain", action="store_true", help="say how each row came about")
 
@@ -32,25 +33,21 @@ def run(arguments: Namespace) -> int:
 
     import msgspec
 
-    from fedquorum.audit.explain import explain
-    from fedquorum.audit.history import history, to_csv
-    from fedquorum.audit.source import open_source
+    from fedquorum.api.reading import explain, history
+    from fedquorum.audit.history import to_csv
 
-    with open_source(arguments.location) as source:
-        wanted = source, arguments.device, arguments.round
-        if arguments.format == "json":
-            found = explain(*wanted) if arguments.explain else history(*wanted)
-            print(msgspec.json.format(msgspec.json.encode(found)).decode())
-        elif arguments.format == "csv":
-            sys.stdout.write(to_csv(history(*wanted)))
-        elif arguments.explain:
-            for explanation in explain(*wanted):
-                print(*map(printable, _explained(explanation, source.spec.genesis)), "", sep="\n")
-        else:
-            print(
-                *_aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)),
-                sep="\n",
-            )
+    wanted = arguments.location, arguments.device, arguments.round
+    if arguments.format == "json":
+        found = explain(*wanted)[0] if arguments.explain else history(*wanted)
+        print(msgspec.json.format(msgspec.json.encode(found)).decode())
+    elif arguments.format == "csv":
+        sys.stdout.write(to_csv(history(*wanted)))
+    elif arguments.explain:
+        explanations, genesis = explain(*wanted)
+        for explanation in explanations:
+            print(*map(printable, _explained(explanation, genesis)), "", sep="\n")
+    else:
+        print(*_aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)), sep="\n")
     return 0
 
 

@@ -2,12 +2,9 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from importlib.resources import files
 from pathlib import Path
 
-from fedquorum.errors import InputError
-
-TEMPLATES = ("fedquorum.toml", "task.py")
+from fedquorum.api.starter import init
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,19 +16,3 @@ def run(arguments: Namespace) -> int:
     print(f"Wrote {config} and {task}. Put your model and data in the task, or try it as it is:")
     print(f"  fedquorum run {shlex.quote(str(config))}")
     return 0
-
-
-def init(folder: Path) -> list[Path]:
-    """Write a config and a task into `folder`, unless either is there already."""
-    paths = [folder / name for name in TEMPLATES]
-    try:
-        for path in paths:
-            if path.exists() or path.is_symlink():
-                raise InputError(f"{path} exists already, so nothing was written")
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            with path.open("xb") as file:
-                file.write((files("fedquorum.cli") / "templates" / path.name).read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
-    return paths

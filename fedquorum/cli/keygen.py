@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from urllib.parse import quote
 
-from fedquorum.cli.options import add_config_arguments, config_from
+from fedquorum.api.hosts import keygen
+from fedquorum.cli.options import add_config_arguments, overrides_from
 
 
 def add_keys_argument(parser: ArgumentParser) -> None:
@@ -29,15 +29,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    config = config_from(arguments)
-
-    from fedquorum.deploy.cards import read_cards
-    from fedquorum.deploy.keygen import make_card
-
-    like = read_cards(arguments.like) if arguments.like else ()
-    path = arguments.card or Path("cards", f"{quote(arguments.name, safe='')}.card")
-    card = make_card(config, arguments.name, arguments.broker, arguments.keys, path, like)
-    print(f"{card.name} is {card.address}, with {card.samples} training samples.")
+    made = keygen(
+        arguments.config,
+        overrides_from(arguments),
+        name=arguments.name,
+        broker=arguments.broker,
+        keys=arguments.keys,
+        card=arguments.card,
+        like=arguments.like,
+    )
+    print(f"{made.name} is {made.address}, with {made.samples} training samples.")
     print(f"Keep private: {arguments.keys}")
-    print(f"Hand to whoever runs `fedquorum genesis`: {path}")
+    print(f"Hand to whoever runs `fedquorum genesis`: {made.card}")
     return 0

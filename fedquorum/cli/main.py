@@ -2,14 +2,14 @@
 
 import importlib
 import os
-import signal
 import sys
-from argparse import Action, ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from fedquorum.api import interrupts
 from fedquorum.audit.text import printable
-from fedquorum.errors import DISK_ERRORS, FedquorumError
+from fedquorum.errors import FedquorumError
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
 COMMANDS = {
@@ -36,7 +36,30 @@ class _Version(Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with interrupts.interruptible(lambda: print("interrupted", file=sys.stderr, flush=True)):
+            arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+
+            from fedquorum.api.reporting import reporting
+
+            with reporting():
+                status: int = arguments.command(arguments)
+                sys.stdout.flush()
+            return status
+    except FedquorumError as error:
+        # It may quote a damaged file or a stranger's server.
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        # The reader, such as `head`, has left.
+        return 1
+    except KeyboardInterrupt:
+        return interrupts.EXIT_STATUS
+    finally:
+        _drop_unwritable_output()
+
+
+def _parse(words: list[str]) -> Namespace:
     parser = ArgumentParser(
         prog="fedquorum",
         description="Federated learning in which no party has to be trusted.",
@@ -50,27 +73,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"fedquorum.cli.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(command=module.run)
-    arguments = parser.parse_args(words or ["--help"])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return parser.parse_args(words or ["--help"])
+
+
+def _drop_unwritable_output() -> None:
+    """Python would complain when it flushes at exit."""
     try:
-        status: int = arguments.command(arguments)
         sys.stdout.flush()
-    except FedquorumError as error:
-        # It may quote a damaged file or a stranger's server.
-        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        return error.exit_status
-    except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except OSError as error:
-        if error.errno not in DISK_ERRORS:
-            raise
-        print(
-            f"error: cannot write {error.filename or 'a file'}: {error.strerror}", file=sys.stderr
-        )
-        return 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return status

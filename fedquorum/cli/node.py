@@ -1,12 +1,11 @@
 """`fedquorum node`"""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
 
+from fedquorum.api.hosts import node
 from fedquorum.cli.keygen import add_keys_argument
-from fedquorum.cli.options import add_config_arguments, overrides_from
-from fedquorum.errors import InputError
+from fedquorum.cli.options import add_config_arguments, overrides_from, whole_number
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--rpc-port",
-        type=int,
+        type=whole_number,
         default=0,
         metavar="PORT",
         help="for JSON-RPC, on loopback (default: a free one)",
@@ -44,24 +43,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if not 0 <= arguments.rpc_port < 65536:
-        raise InputError(f"--rpc-port cannot be {arguments.rpc_port}")
-
-    from fedquorum.deploy.party import Party, run_party
-    from fedquorum.deploy.progress import Progress
-    from fedquorum.sim.faults import with_bad_link
-
-    party = Party(
+    node(
+        arguments.config,
+        overrides_from(arguments),
         genesis=arguments.genesis,
+        pinned=arguments.hash,
         keys=arguments.keys,
         out=arguments.out,
-        config=arguments.config,
-        overrides=overrides_from(arguments),
-        pinned=arguments.hash,
         listen=arguments.listen,
         external_broker=arguments.external_broker,
         rpc_port=arguments.rpc_port,
     )
-    with Progress(to_resume="the same command resumes") as progress:
-        run_party(party, progress, partial(print, flush=True), with_bad_link)
     return 0

@@ -1,11 +1,10 @@
-"""The arguments that name a config, shared by the commands that run one."""
+"""Arguments that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from fedquorum.config.loading import load_config, parse_assignment
-from fedquorum.config.settings import Config
+from fedquorum.config.limits import MOST_DIGITS, shortened
 
 
 def add_config_arguments(parser: ArgumentParser) -> None:
@@ -24,10 +23,17 @@ def add_config_arguments(parser: ArgumentParser) -> None:
 
 
 def overrides_from(arguments: Namespace) -> dict[str, Any]:
+    from fedquorum.config.loading import parse_assignment
+
     flags = {key: getattr(arguments, key) for key in ("nodes", "rounds", "seed")}
     overrides = dict(map(parse_assignment, arguments.assignments))
     return overrides | {key: value for key, value in flags.items() if value is not None}
 
 
-def config_from(arguments: Namespace) -> Config:
-    return load_config(arguments.config, overrides_from(arguments))
+def whole_number(text: str) -> int:
+    if len(text) > MOST_DIGITS:
+        raise ArgumentTypeError(f"{shortened(text)} is over the limit of {MOST_DIGITS} digits")
+    try:
+        return int(text)
+    except ValueError:
+        raise ArgumentTypeError(f"expected a whole number, not {text!r}") from None

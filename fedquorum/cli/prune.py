@@ -3,14 +3,16 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedquorum.audit.prune import KEPT_ROUNDS, prune
+from fedquorum.api.reading import prune
+from fedquorum.audit.prune import KEPT_ROUNDS
+from fedquorum.cli.options import whole_number
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument(
         "--keep",
-        type=int,
+        type=whole_number,
         default=KEPT_ROUNDS,
         metavar="N",
         help="how many of the last rounds keep their updates (default: %(default)s)",

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from fedquorum.cli.run import add_run_arguments, config_and_folder
-from fedquorum.errors import InputError
+from fedquorum.cli.options import overrides_from
+from fedquorum.cli.run import add_arguments as add_run_arguments
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,17 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    config, path = config_and_folder(arguments)
-    if config.faults:
-        raise InputError(
-            "faults happen to processes and consensus; stage them with `fedquorum run`"
-        )
+    from fedquorum.api.runs import simulate
 
-    from fedquorum.deploy.progress import Progress
-    from fedquorum.sim.simulation import run_simulated
-    from fedquorum.sim.workers import Workers
-
-    workers = Workers(scheduler=arguments.scheduler) if arguments.scheduler else None
-    with Progress() as progress:
-        run_simulated(config, path, progress, arguments.resume, workers)
+    overrides = overrides_from(arguments)
+    simulate(arguments.config, overrides, arguments.out, arguments.resume, arguments.scheduler)
     return 0

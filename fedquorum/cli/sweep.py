@@ -1,13 +1,12 @@
 """`fedquorum compare --sweep`: live runs over ranges of settings."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from fedquorum.cli.tables import print_table, save
+from fedquorum.api.comparisons import Records, listed
+from fedquorum.cli.tables import print_table
+from fedquorum.config.limits import shortened
 from fedquorum.config.loading import parse_assignment
 from fedquorum.errors import InputError
-from fedquorum.sim.compare.sweep import Cost
-from fedquorum.sim.compare.sweep_plot import draw_sweep
 
 # A figure's heading, the factor on its value, and its decimals.
 COLUMNS = {
@@ -26,30 +25,22 @@ def ranges_from(texts: Sequence[str]) -> dict[str, list[str]]:
     ranges = {}
     for text in texts:
         if "=" not in text:
-            raise InputError(f"--sweep takes KEY=A,B, such as network.validators=4,7, not {text!r}")
+            raise InputError(
+                f"--sweep takes KEY=A,B, such as network.validators=4,7, not {shortened(text)!r}"
+            )
         key, values = parse_assignment(text)
-        listed = values if isinstance(values, list) else str(values).replace(",", " ").split()
-        if key in ranges or not listed:
+        if key in ranges:
             raise InputError(f"--sweep needs one list of values for {key}")
-        ranges[key] = list(dict.fromkeys(map(str, listed)))
+        ranges[key] = list(map(str, values)) if isinstance(values, list) else listed(str(values))
     return ranges
 
 
-def present(costs: Sequence[Cost], folder: Path, form: str) -> None:
-    records = [cost.record() for cost in costs]
-    texts = save(records, folder / "sweep")
-    draw_sweep(costs, folder / "sweep.png")
-    if form in texts:
-        print(texts[form], end="")
-        return
-    labels = [*costs[0].point.settings, "strategy", "scenario", "seed"]
+def print_sweep(table: Records, swept: Sequence[str]) -> None:
+    labels = [*swept, "strategy", "scenario", "seed"]
     rows = (
         [str(record[label]) for label in labels]
-        + [
-            f"{scale * cost.figures[name]:.{digits}f}"
-            for name, (_, scale, digits) in COLUMNS.items()
-        ]
-        for cost, record in zip(costs, records, strict=True)
+        + [f"{scale * record[name]:.{digits}f}" for name, (_, scale, digits) in COLUMNS.items()]
+        for record in table
     )
     print_table(labels, (heading for heading, _, _ in COLUMNS.values()), rows)
     print("\nMeans for a round, without the first.")

@@ -13,18 +13,19 @@ def fork(life: Callable[[], None], started: list[BaseProcess]) -> BaseProcess:
 
     def live_as_child() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         Thread(target=_die_with_parent, daemon=True).start()
         life()
 
     process = multiprocessing.get_context("fork").Process(target=live_as_child)
-    # Ctrl-C must not come between a fork and its record. In the child it stays blocked,
+    # No interrupt must come between a fork and its record. In the child Ctrl-C stays blocked,
     # because it is the parent's to handle.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         process.start()
         started.append(process)
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return process
 
 

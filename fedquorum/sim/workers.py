@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -68,6 +68,13 @@ def dask_pool(scheduler: str) -> Iterator[Executor]:
             yield _Exclusive(client.get_executor(pure=False))  # type: ignore[no-untyped-call]
         except KilledWorker as error:
             raise RunError(f"Dask's workers keep dying: {error}") from None
+        except Exception as error:
+            # Work under way is cancelled, and new work is refused with errors of several kinds.
+            if isinstance(error, CancelledError) or client.status != "running":
+                raise RunError(
+                    f"lost the Dask scheduler at {scheduler}; what was finished is kept"
+                ) from None
+            raise
 
 
 class _Exclusive(Executor):
@@ -88,6 +95,7 @@ def _exclusively(work: Callable[..., Any], *arguments: Any, **named: Any) -> Any
 def _begin(parent: int, lifeline: int, held: int, prepare: Callable[[], None] | None) -> None:
     # Ctrl-C reaches the whole group; the parent alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.close(held)
     threading.Thread(target=_end_when_let_go, args=(parent, lifeline), daemon=True).start()
     if prepare:

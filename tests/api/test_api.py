@@ -1,21 +1,25 @@
 import asyncio
 import inspect
+import logging
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
 
 import fedquorum
-from fedquorum import api
+from fedquorum.api import library
 from fedquorum.audit.history import COLUMNS
 from fedquorum.cli.main import main
-from fedquorum.config.loading import build_config, parse_assignment
+from fedquorum.config.loading import build_config
 from tests.support import runs
+from tests.support.commands import all_gone, read_until
+from tests.support.hosts import free_ports
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -62,7 +66,7 @@ def test_importing_the_package_loads_nothing_heavy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_settings_reach_the_command_line_unchanged():
+def test_settings_reach_the_child_unchanged():
     settings = {
         "names": ['a"b', "c\\d", "é 😀", "[x]"],
         "data.own_validation": True,
@@ -70,8 +74,7 @@ def test_settings_reach_the_command_line_unchanged():
         "task": Path("my task.py"),
         "attacks": [{"kind": "scale", "devices": range(2), "strength": -3}],
     }
-    words = api._config_words(None, settings, None, None)
-    assignments = [parse_assignment(word.removeprefix("--set=")) for word in words]
+    assignments = msgspec.msgpack.decode(msgspec.msgpack.encode(library._overrides(settings)))
     settings["data.alpha"], settings["attacks"][0]["devices"] = 1e-7, [0, 1]
     assert build_config({}, assignments) == build_config({}, settings)
 
@@ -79,11 +82,93 @@ def test_settings_reach_the_command_line_unchanged():
 def test_bad_input_raises_with_its_cause(tmp_path):
     with pytest.raises(fedquorum.InputError, match=r"^unknown setting data\.nam; did you mean"):
         fedquorum.run(settings={"data.nam": "mnist"}, out=tmp_path / "run")
-    with pytest.raises(fedquorum.InputError, match=r"^argument --seeds"):
-        fedquorum.compare(seeds=[-1])
-    with pytest.raises(fedquorum.InputError, match="resume needs out"):
+    with pytest.raises(fedquorum.InputError, match=r"^seed cannot be -1"):
+        fedquorum.compare(seeds=[-1], out=tmp_path / "comparison")
+    with pytest.raises(fedquorum.InputError, match=r"^scheduler: Expected `str"):
+        fedquorum.simulate(scheduler=8786, out=tmp_path / "run")
+    with pytest.raises(fedquorum.InputError, match="resume needs --out"):
         fedquorum.simulate(resume=True)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda huge: fedquorum.run(seed=huge),
+        lambda huge: fedquorum.run(settings={"attacks": [{"devices": [huge]}]}),
+        lambda huge: fedquorum.compare(seeds=[huge]),
+        lambda huge: fedquorum.compare(seeds=range(huge)),
+        lambda huge: fedquorum.compare(sweep={"nodes": [huge]}),
+        lambda huge: fedquorum.history("run", round=huge),
+        lambda huge: fedquorum.history("run", device=huge),
+        lambda huge: fedquorum.prune("run", keep=huge),
+    ],
+)
+def test_a_huge_number_is_refused(call):
+    with pytest.raises(fedquorum.InputError, match="limit of 100"):
+        call(10**100_000)
+
+
+def test_a_childs_outcome_does_not_depend_on_what_it_prints(tmp_path, capsys):
+    task = tmp_path / "task.py"
+    task.write_text(
+        "import logging, sys\n"
+        "print('error: only a word', file=sys.stderr)\n"
+        "logging.getLogger('fedquorum.node').warning('a copy is damaged')\n"
+        "raise ValueError('my own')\n"
+    )
+    with pytest.raises(fedquorum.RunError, match=r"^ValueError\('my own'\)$"):
+        fedquorum.simulate(settings={"task": task}, out=tmp_path / "run")
+    shown = capsys.readouterr().err
+    assert shown.startswith("error: only a word\nnote: a copy is damaged\nTraceback")
+    assert f'{task}", line 4' in shown
+
+
+def test_warnings_are_notes_in_this_process_too(monkeypatch, capsys):
+    def history(*_):
+        for _ in range(2):
+            logging.getLogger("fedquorum.node").warning("a copy is %s", "damaged\x1b")
+        return []
+
+    monkeypatch.setattr("fedquorum.api.reading.history", history)
+    fedquorum.history("run")
+    assert main(["history", "run"]) == 0
+    assert capsys.readouterr().err == 2 * "note: a copy is damaged\\x1b\n"
+
+
+def test_reading_a_run_loads_no_pytorch_and_starts_no_process(tmp_path_factory, tmp_path):
+    run = runs.copy_of(runs.simulated_run(tmp_path_factory), tmp_path)
+    code = (
+        "import sys, fedquorum, fedquorum.api.library as library; library.in_child = None\n"
+        "for name in ('history', 'verify', 'report', 'prune'):\n"
+        "    getattr(fedquorum, name)(sys.argv[1])\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, run.path], check=True)
+
+
+@pytest.mark.long
+def test_a_party_founds_and_runs_a_network(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings, (port,) = {"nodes": 1, "names": ["north"], "rounds": 1}, free_ports(1)
+    made = fedquorum.keygen(name="north", broker=f"127.0.0.1:{port}", settings=settings)
+    founded = fedquorum.genesis(settings=settings)
+    assert made.card.is_file()
+    assert [(m.address, m.broker) for m in founded.members] == [(made.address, f"127.0.0.1:{port}")]
+    folder = fedquorum.run_node(hash=founded.hash, settings=settings)
+    assert fedquorum.verify(folder, genesis=founded.hash).passed
+
+
+def test_a_server_does_not_outlive_a_killed_caller(tmp_path_factory):
+    code = "import sys, fedquorum; fedquorum.serve(sys.argv[1], port=0)"
+    words = [sys.executable, "-c", code, runs.simulated_run(tmp_path_factory)]
+    with psutil.Popen(words, stdout=subprocess.PIPE, text=True) as caller:
+        try:
+            read_until(caller, "http://127.0.0.1:")
+            (server,) = caller.children()
+        finally:
+            caller.kill()
+    assert all_gone([server])
 
 
 def test_a_failed_run_raises(tmp_path):
@@ -102,7 +187,7 @@ def test_an_interrupt_leaves_no_process(tmp_path, monkeypatch):
 
     class Interrupting:
         def write(self, text):
-            if text.startswith("round"):
+            if re.search("^round", text, re.M):
                 started.update(set(psutil.Process().children(recursive=True)) - others)
                 raise KeyboardInterrupt
 

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from fedquorum.cli.init import init
+from fedquorum import init
 from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError
 from fedquorum.learning.task import load_task

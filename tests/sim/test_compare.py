@@ -10,6 +10,7 @@ import pytest
 from distributed import Client
 
 from fedquorum.cli.main import main
+from fedquorum.sim.workers import Workers
 from tests.support.commands import fedquorum, finish, model_hashes, read_until, started
 
 SMALL = ["--rounds=3", "--set=model.hidden=16", "--set=training.steps=10"]
@@ -69,12 +70,45 @@ def test_only_missing_damaged_and_changed_runs_are_played_again(local, capsys):
 
 @pytest.mark.parametrize(
     ("words", "cause"),
-    [(["--strategies=quorom"], "quorom"), (["--scenarios=calm"], "no scenario 'calm'")],
+    [
+        (["--strategies=quorom"], "quorom"),
+        (["--scenarios=calm"], "no scenario 'calm'"),
+        (["--workers=0"], "1 or more"),
+        (["--target=nan"], "from 0 to 1"),
+        (["--scenarios=all", "--seeds", ",".join(map(str, range(9999)))], "limit of 100,000 runs"),
+    ],
 )
-def test_a_wrong_name_is_refused_before_any_run(tmp_path, capsys, words, cause):
+def test_a_wrong_choice_is_refused_before_any_run(tmp_path, capsys, words, cause):
     assert main(["compare", *words, f"--out={tmp_path / 'out'}"]) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_data_is_fetched_once_before_the_workers_share_it(tmp_path):
+    task = tmp_path / "task.py"
+    task.write_text(
+        "import pathlib, time, torch\n"
+        "folder = pathlib.Path(__file__).parent\n"
+        "if not (folder / 'fetched').exists():\n"
+        "    (folder / 'fetching').touch(exist_ok=False)\n"
+        "    time.sleep(0.3)\n"
+        "    (folder / 'fetched').touch()\n"
+        "def model(features, outputs):\n"
+        "    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(features, outputs))\n"
+    )
+    words = ["--strategies=fedavg", "--seeds=0,1", "--rounds=1", "--workers=2"]
+    assert list(compare(tmp_path / "out", *words, f"--set=task={task}").seeds) == [2]
+
+
+@pytest.mark.parametrize(("words", "processes"), [([], 1), (["--workers=3"], 3)])
+def test_a_gpu_gets_one_process_unless_more_are_asked_for(monkeypatch, tmp_path, words, processes):
+    def run_cells(cells, folder, workers, progress):
+        raise SystemExit(workers.processes)
+
+    monkeypatch.setattr("fedquorum.sim.compare.running.run_cells", run_cells)
+    monkeypatch.setattr(Workers, "local", lambda: Workers(8))
+    with pytest.raises(SystemExit, match=f"^{processes}$"):
+        compare(tmp_path, "--set=training.device=cuda", *words)
 
 
 @contextmanager
@@ -113,3 +147,23 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_results(local, tmp_pa
         fedquorum("simulate", *SMALL, scheduler, "--out", tmp_path / "run")
     pandas.testing.assert_frame_equal(untimed(tmp_path / "far"), untimed(local))
     assert model_hashes(tmp_path / "run")[-1] in {cell["model"] for cell in saved(local).values()}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("command", "begun"), [("compare", "1 of "), ("simulate", "round ")])
+def test_a_lost_scheduler_is_named(tmp_path, command, begun):
+    contact = tmp_path / "scheduler.json"
+    worker = ("worker", "--scheduler-file", contact, "--nthreads=1", "--no-nanny")
+    with (
+        dask("scheduler", "--port=0", "--scheduler-file", contact) as scheduler,
+        dask(*worker, "--local-directory", tmp_path),
+    ):
+        with Client(scheduler_file=str(contact), timeout=60) as client:
+            address = client.scheduler.address
+        words = [*SMALL, "--rounds=30", f"--scheduler={address}", "--out", tmp_path / "out"]
+        with started(command, *words) as process:
+            read_until(process, begun)
+            scheduler.kill()
+            output = finish(process, status=1)
+    assert f"error: lost the Dask scheduler at {address}" in output
+    assert "Traceback" not in output

@@ -10,10 +10,12 @@ import msgspec
 
 from fedquorum.config.loading import override, to_table
 from fedquorum.config.settings import Config
+from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.strategy import resolve
 from fedquorum.sim.scenarios import staged, without_attackers
 
+MOST_CELLS = 100_000
 HONEST_FEDAVG = "fedavg-honest"
 """The yardstick, named like a strategy: FedAvg with the attackers removed."""
 
@@ -48,6 +50,8 @@ def grid(
     evaluate_every: int = 1,
 ) -> list[Cell]:
     """Every combination, with those that read the same shards side by side."""
+    if len(set(seeds)) * len(set(scenarios)) * len(set(strategies)) > MOST_CELLS:
+        raise InputError(f"the comparison has more than the limit of {MOST_CELLS:,} runs")
     cells = []
     for seed in dict.fromkeys(seeds):
         for scenario in dict.fromkeys(scenarios):

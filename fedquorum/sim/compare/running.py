@@ -6,8 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.files import write_durably
+from fedquorum.learning.task import load_task
 from fedquorum.sim.compare.grid import Cell
 from fedquorum.sim.compare.result import Result, play_cell
 from fedquorum.sim.workers import Workers, dask_pool, fork_pool
@@ -63,6 +65,12 @@ def _play(cells: Sequence[Cell], workers: Workers) -> Iterator[tuple[Cell, Resul
         yield from zip(cells, map(play_cell, cells), strict=True)
         return
     with dask_pool(workers.scheduler) if workers.scheduler else fork_pool(processes) as pool:
+        # One worker goes first, or all would download the data into the same files.
+        pool.submit(_fetch_data, cells[0].config).result()
         playing = {pool.submit(play_cell, cell): cell for cell in cells}
         for future in as_completed(playing):
             yield playing[future], future.result()
+
+
+def _fetch_data(config: Config) -> None:
+    load_task(config)
