@@ -1,5 +1,7 @@
 """Where simulated work runs: in forked processes, or on a Dask cluster."""
 
+import asyncio
+import logging
 import multiprocessing
 import os
 import signal
@@ -53,8 +55,10 @@ def dask_pool(scheduler: str) -> Iterator[Executor]:
     """The cluster's workers. Dask gives the work of one that dies to another."""
     try:
         from distributed import Client, KilledWorker
+        from distributed.comm.core import CommClosedError
     except ImportError:
         raise InputError("a scheduler needs Dask: pip install 'fedquorum[dask]'") from None
+    logging.getLogger("distributed.client").addFilter(_is_no_traceback)
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
@@ -65,16 +69,36 @@ def dask_pool(scheduler: str) -> Iterator[Executor]:
         except TimeoutError:
             raise RunError(f"the Dask scheduler at {scheduler} has no workers") from None
         try:
-            yield _Exclusive(client.get_executor(pure=False))  # type: ignore[no-untyped-call]
+            yield _Exclusive(_DaskExecutor(client))
         except KilledWorker as error:
             raise RunError(f"Dask's workers keep dying: {error}") from None
         except Exception as error:
             # Work under way is cancelled, and new work is refused with errors of several kinds.
-            if isinstance(error, CancelledError) or client.status != "running":
+            if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
                 raise RunError(
                     f"lost the Dask scheduler at {scheduler}; what was finished is kept"
                 ) from None
             raise
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    """Dask logs one for each connection that it cannot make again."""
+    return not record.exc_info
+
+
+class _DaskExecutor(Executor):
+    """Dask's own never ends a future whose result was on its way when the scheduler was lost."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        future = self._client.submit(work, *arguments, pure=False, **named)
+
+        async def result() -> Any:
+            return await future
+
+        return asyncio.run_coroutine_threadsafe(result(), self._client.loop.asyncio_loop)
 
 
 class _Exclusive(Executor):
