@@ -14,7 +14,7 @@ from msgspec import structs
 
 from fedquorum.chain.spec import ChainSpec, genesis_document
 from fedquorum.deploy.documents import digest_of, read_document
-from fedquorum.deploy.mosquitto import mosquitto_files
+from fedquorum.deploy.mosquitto import check_mosquitto_files, mosquitto_files
 from fedquorum.errors import InputError, RuleError, RunError
 from fedquorum.files import write_durably
 from fedquorum.learning.description import Description
@@ -52,12 +52,13 @@ def write_genesis(
         (path / UNFINISHED).touch()
         for blob in blobs:
             BlobFolder(path / "blobs").put(blob)
-        for name, content in mosquitto_files(genesis.hosts).items():
+        document = genesis_document(genesis)
+        for name, content in mosquitto_files(ChainSpec([document]), genesis.hosts).items():
             (path / name).parent.mkdir(exist_ok=True)
             write_durably(path / name, content)
         write_durably(path / "task.json", as_json(description))
         # Last, so that a folder with a genesis is complete.
-        write_durably(path / "genesis.json", genesis_document(genesis))
+        write_durably(path / "genesis.json", document)
         (path / UNFINISHED).unlink()
     return read_spec(path)
 
@@ -78,10 +79,7 @@ def read_genesis(path: Path, pinned: str | None = None) -> GenesisFolder:
                 raise RuleError(f"the certificate of {member.name} is padded")
         if digest_of(description) != hosts.description:
             raise RuleError("task.json is not the one that the genesis names")
-        for name, content in mosquitto_files(hosts).items():
-            # Whichever way a copy ends its lines.
-            if (path / name).exists() and (path / name).read_bytes().split() != content.split():
-                raise RuleError(f"{name} is not what the genesis gives; edit only a copy of it")
+        check_mosquitto_files(path, spec, hosts)
         named = filter(None, (genesis.start.model, genesis.frozen))
         blobs = tuple(map(BlobFolder(path / "blobs").get, named))
     except OSError as error:

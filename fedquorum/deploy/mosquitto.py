@@ -1,14 +1,18 @@
 """Mosquitto configurations for validators that prefer it to the embedded broker."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.config.network import is_loopback, split_address
 from fedquorum.deploy.key_folder import TLS_IDENTITY
-from fedquorum.net.mqtt.topics import LARGEST_PACKET
+from fedquorum.errors import RuleError
+from fedquorum.net.mqtt.broker import CONNECTIONS_PER_MEMBER, UNREAD_BYTES
+from fedquorum.net.mqtt.topics import largest_packet
 from fedquorum.protocol.genesis import Hosts
 
 MEMBERS = "mosquitto/members.pem"
-QUEUED_BYTES_PER_CLIENT = 1 << 26
+QUEUED_MESSAGES = 1 << 16
 
 CONFIGURATION = """\
 # Start it as the owner of the key, in the folder that holds genesis/ and keys/.
@@ -22,15 +26,42 @@ require_certificate true
 use_identity_as_username true
 allow_anonymous false
 set_tcp_nodelay true
-max_packet_size {packet}
-max_queued_bytes {queued}
+{limits}
 retain_available false
 persistence false
 """
+LIMITS = """\
+max_packet_size {packet}
+# Messages beyond this many that a client has not read are dropped. Their bytes are bounded only
+# for all clients together: max_queued_bytes does not apply at QoS 0.
+max_queued_messages {messages}
+memory_limit {memory}"""
+FORMAT_1_LIMITS = "max_packet_size 4194437\nmax_queued_bytes 67108864"
 
 
-def mosquitto_files(hosts: Hosts) -> Mapping[str, bytes]:
+def mosquitto_files(spec: ChainSpec, hosts: Hosts) -> Mapping[str, bytes]:
     """By their paths in the genesis folder."""
+    # As much as the embedded broker may hold.
+    memory = len(hosts.certificates) * CONNECTIONS_PER_MEMBER * UNREAD_BYTES
+    limits = LIMITS.format(packet=largest_packet(spec), messages=QUEUED_MESSAGES, memory=memory)
+    return _files(hosts, limits)
+
+
+def check_mosquitto_files(folder: Path, spec: ChainSpec, hosts: Hosts) -> None:
+    """Raise `RuleError` unless those that are there read as written, with either limits."""
+    older = _files(hosts, FORMAT_1_LIMITS)
+    for name, content in mosquitto_files(spec, hosts).items():
+        path = folder / name
+        if path.exists() and _lines(path.read_bytes()) not in map(_lines, (content, older[name])):
+            raise RuleError(f"{name} is not what the genesis gives; edit only a copy of it")
+
+
+def _lines(content: bytes) -> list[list[bytes]]:
+    """A copy may end its lines another way, but not join a setting to the comment before it."""
+    return [words for line in content.split(b"\n") if (words := line.split())]
+
+
+def _files(hosts: Hosts, limits: str) -> Mapping[str, bytes]:
     files = {MEMBERS: "".join(hosts.certificates).encode()}
     for index, address in enumerate(hosts.brokers):
         host, port = split_address(address)
@@ -38,9 +69,7 @@ def mosquitto_files(hosts: Hosts) -> Mapping[str, bytes]:
             listener=f"{port} {host}" if is_loopback(host) else port,
             identity=TLS_IDENTITY,
             members=MEMBERS,
-            # Its limit counts the fixed header too.
-            packet=LARGEST_PACKET + 5,
-            queued=QUEUED_BYTES_PER_CLIENT,
+            limits=limits,
         ).encode()
     return files
 

@@ -1,13 +1,17 @@
+import asyncio
+import copy
+import random
+import socket
 import tracemalloc
 
 import pytest
+from paho.mqtt import client as paho
 
 from fedquorum.chain.keys import Key
 from fedquorum.errors import InputError
 from fedquorum.net import tls
-from fedquorum.net.mqtt import broker, connection
-from fedquorum.net.mqtt.topics import LARGEST_PACKET
-from fedquorum.net.wire import LARGEST_MESSAGE
+from fedquorum.net.mqtt import broker, packets
+from fedquorum.net.mqtt.topics import largest_packet
 from fedquorum.sockets import listen
 from tests.support.chain import make_spec
 from tests.support.mqtt import (
@@ -17,6 +21,7 @@ from tests.support.mqtt import (
     connect,
     header,
     in_event_loop,
+    linked,
     login_of,
     packet,
     publish,
@@ -62,7 +67,7 @@ async def test_only_the_runs_own_topics_can_be_subscribed():
             "$SYS/#",
             "fedquorum/0/everyone",
         ):
-            await member.subscribe(name, broker.SUBSCRIPTION_REFUSED)
+            await member.subscribe(name, 0x80)
         await member.expect_echo()
         member.writer.write(publish(name, b"goes nowhere"))
         await member.expect_end()
@@ -82,7 +87,7 @@ async def test_anything_but_a_small_login_ends_a_new_connection(first):
 @pytest.mark.parametrize(
     "sent",
     [
-        header(0x30, LARGEST_PACKET + 1),
+        header(0x30, largest_packet(SPEC) + 1),
         header(0x82, 2000),
         b"\x30\xff\xff\xff\xff\xff",
         publish("#", b"to all topics"),
@@ -107,12 +112,88 @@ async def test_what_is_sent_just_before_leaving_arrives_but_not_half_a_packet():
     async with serving() as served:
         sender, other = await served.member(1), await served.member(2)
         sent = b"".join(publish(EVERYONE, b"%d" % number) for number in range(100))
-        sent += publish(EVERYONE, bytes(LARGEST_MESSAGE))
+        sent += publish(EVERYONE, bytes(SPEC.largest_message))
         sender.writer.write(sent + publish(EVERYONE, bytes(1000))[:500])
         sender.writer.write_eof()
         await other.expect(sent)
         await until(lambda: served.connections() == 1)
         await other.expect_echo()
+
+
+@in_event_loop
+async def test_a_genesis_can_allow_larger_messages():
+    spec = copy.copy(SPEC)
+    spec.largest_message = 2 * SPEC.largest_message
+    async with serving(spec=spec) as served:
+        member = await served.member(1)
+        member.writer.write(sent := publish(EVERYONE, bytes(spec.largest_message)))
+        await member.expect(sent)
+
+
+@in_event_loop
+async def test_a_flood_of_small_packets_lets_other_members_take_turns():
+    async with serving() as served:
+        flooder, other = await served.member(1), await served.member(2)
+        flood, urgent = publish(EVERYONE, b"flood!"), publish(EVERYONE, b"urgent")
+        flooder.writer.write(flood * 1000)
+        other.writer.write(urgent)
+        assert urgent in await other.reader.readexactly(200 * len(flood))
+
+
+def test_damaged_packets_raise_nothing_but_a_packet_error():
+    chance = random.Random(0)
+    parsers = {
+        packets.login_in: connect(*login_of(1))[3:],
+        packets.topics_in: b"\x00\x01" + 3 * (text(EVERYONE) + b"\x00"),
+    }
+    for parse, valid in parsers.items():
+        assert all(parse(valid))
+        refused = 0
+        for _ in range(2000):
+            body = bytearray(valid[: chance.randint(1, len(valid))])
+            body[chance.randrange(len(body))] = chance.randrange(256)
+            try:
+                parse(bytes(body))
+            except packets.PacketError:
+                refused += 1
+        assert 0 < refused < 2000
+
+
+@in_event_loop
+async def test_a_stock_client_and_a_link_hear_each_other():
+    sizes, heard = [0, 100, 200, 1 << 14, 1 << 21], []
+    stock = paho.Client(paho.CallbackAPIVersion.VERSION2)
+    stock.username_pw_set(*login_of(2))
+    stock.on_connect = lambda *_: stock.subscribe([(EVERYONE, 0), ("#", 0)])
+    stock.on_subscribe = lambda _, __, ___, answers, ____: heard.append(answers)
+    stock.on_message = lambda _, __, message: heard.append(message.payload)
+    async with serving() as served, linked(served.port) as (link, received, _):
+        stock.connect_async("127.0.0.1", served.port)
+        stock.loop_start()
+        try:
+            await until(lambda: link.connected and heard)
+            assert heard.pop() == [0, 0x80]
+            for size in sizes:
+                link.publish(EVERYONE, bytes(size))
+                stock.publish(EVERYONE, bytes(size))
+            await until(lambda: len(heard) == len(received) == 2 * len(sizes))
+        finally:
+            stock.disconnect()
+            await asyncio.to_thread(stock.loop_stop)
+    assert sorted(heard) == sorted(received) == sorted(map(bytes, 2 * sizes))
+
+
+@in_event_loop
+async def test_both_ends_turn_nagles_algorithm_off(monkeypatch):
+    made, create = [], socket.create_connection
+    monkeypatch.setattr(
+        socket, "create_connection", lambda *to: made.append(create(*to)) or made[0]
+    )
+    async with serving() as served, linked(served.port) as (link, _, _):
+        await until(lambda: link.connected)
+        (client,) = served.broker.clients[KEYS[1].address]
+        for end in (*made, client.tcp.get_extra_info("socket")):
+            assert end.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 @pytest.fixture(params=["plain", "tls"])
@@ -126,7 +207,7 @@ def contexts(request, tmp_path):
 
 @in_event_loop
 async def test_a_client_that_does_not_read_holds_nobody_up(monkeypatch, contexts):
-    monkeypatch.setattr(connection, "UNREAD_BYTES", 1 << 20)
+    monkeypatch.setattr(broker, "UNREAD_BYTES", 1 << 20)
     async with serving(tls=contexts[0]) as served:
         deaf, sender = [await served.member(index, contexts[1]) for index in (1, 2)]
         deaf.writer.transport.pause_reading()
@@ -154,7 +235,7 @@ async def test_those_who_never_log_in_make_room_and_are_dropped(monkeypatch, con
         assert served.connections() == 1 + len(KEYS) + 3
         await served.member(2, contexts[1])
         await member.expect_echo()
-        monkeypatch.setattr(connection, "LOGIN_SECONDS", 0.05)
+        monkeypatch.setattr(broker, "LOGIN_SECONDS", 0.05)
         await (await served.open()).expect_end()
 
 
@@ -163,7 +244,7 @@ async def test_a_members_newest_connections_count_until_they_fall_silent(monkeyp
     async with serving() as served:
         oldest, *_, newest = [await served.member(1) for _ in range(5)]
         await oldest.expect_end()
-        monkeypatch.setattr(connection, "IDLE_SECONDS", 0.05)
+        monkeypatch.setattr(broker, "IDLE_SECONDS", 0.05)
         newest.writer.write(PING)
         await newest.expect(b"\xd0\x00")
         await newest.expect_end()

@@ -1,36 +1,47 @@
 import asyncio
+import copy
 import gc
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import psutil
 import pytest
 
+from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.errors import InputError
 from fedquorum.net import tls
-from fedquorum.net.mqtt import transport
-from fedquorum.net.mqtt.transport import Endpoint, Link
-from fedquorum.net.wire import LARGEST_MESSAGE
-from tests.support.mqtt import ACCEPTED, EVERYONE, header, in_event_loop, login_of, serving, until
+from fedquorum.net.mqtt import broker, client, packets
+from fedquorum.net.mqtt.transport import Endpoint, Transport
+from fedquorum.net.routing import Audience, Route
+from tests.support.mqtt import (
+    ACCEPTED,
+    EVERYONE,
+    PATIENCE,
+    SPEC,
+    header,
+    in_event_loop,
+    linked,
+    login_of,
+    publish,
+    serving,
+    until,
+)
 
 SUBSCRIBED = b"\x90\x03\x00\x01\x00"
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(transport, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(transport, "FIRST_RECONNECT_SECONDS", 0.005)
-    monkeypatch.setattr(transport, "LONGEST_RECONNECT_SECONDS", 0.01)
+    monkeypatch.setattr(client, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(client, "FIRST_RECONNECT_SECONDS", 0.005)
+    monkeypatch.setattr(client, "LONGEST_RECONNECT_SECONDS", 0.01)
 
 
-@asynccontextmanager
-async def linked(port, login=None, context=None, name=EVERYONE):
-    received, reports = [], []
-    endpoint = Endpoint("127.0.0.1", port, *(login or login_of(1)), context, reports.append)
-    link = Link(endpoint, [name], received.append)
-    task = asyncio.create_task(link.run())
-    yield link, received, reports
-    assert not task.done()
-    task.cancel()
+@pytest.fixture
+def impatient_pings(monkeypatch):
+    """A CONNECT announces whole seconds."""
+    connect = packets.connect
+    monkeypatch.setattr(packets, "connect", lambda name, password, _: connect(name, password, 1))
+    monkeypatch.setattr(client, "KEEP_ALIVE_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -51,7 +62,7 @@ async def test_a_link_tells_of_an_outage_once_and_comes_back(identities):
         await link.tried.wait()
         await asyncio.sleep(0.1)
         assert reports == ["Connection refused"]
-        for message in (b"first", bytes(LARGEST_MESSAGE)):
+        for message in (b"first", bytes(SPEC.largest_message)):
             async with serving(port, tls.server_context(path)):
                 await until(lambda: link.connected)
                 assert reports[-1] == ""
@@ -118,6 +129,85 @@ async def test_a_lying_broker_is_left_and_no_socket_leaks(answers):
     finally:
         gc.enable()
         server.close()
+
+
+@asynccontextmanager
+async def stalling(answers):
+    """A broker that gives these answers, and then neither reads nor writes nor hangs up."""
+
+    async def stall(reader, writer):
+        with suppress(ConnectionError, asyncio.CancelledError):
+            for answer in answers:
+                await reader.read(4096)
+                writer.write(answer)
+            await asyncio.Future()
+        writer.close()
+
+    server = await asyncio.start_server(stall, "127.0.0.1", 0)
+    yield server.sockets[0].getsockname()[1]
+    server.close()
+
+
+@pytest.mark.parametrize(
+    ("answers", "secure"),
+    [
+        ([], True),
+        ([], False),
+        ([ACCEPTED], False),
+        ([ACCEPTED, SUBSCRIBED], False),
+        ([ACCEPTED, SUBSCRIBED + publish(EVERYONE, bytes(100))[:-1]], False),
+    ],
+    ids=["handshake", "login", "subscription", "ping", "half a packet"],
+)
+@in_event_loop
+async def test_a_broker_that_falls_silent_is_left(impatient_pings, identities, answers, secure):
+    context = tls.client_context(*identities["own"]) if secure else None
+    async with stalling(answers) as port, linked(port, context=context) as (_, received, reports):
+        await until(lambda: reports)
+        assert (reports[0], received) == ("it does not answer", [])
+
+
+@in_event_loop
+async def test_what_a_broker_does_not_read_is_bounded(monkeypatch):
+    monkeypatch.setattr(client, "UNSENT_BYTES_PER_LINK", 1 << 20)
+    async with stalling([ACCEPTED, SUBSCRIBED]) as port, linked(port) as (link, _, _):
+        await until(lambda: link.connected)
+        for _ in range(200):
+            link.publish(EVERYONE, bytes(1 << 18))
+            await asyncio.sleep(0)
+        assert 1 << 19 < link.unsent_bytes < 1 << 21
+
+
+@in_event_loop
+async def test_pings_keep_an_idle_link_open(impatient_pings, monkeypatch):
+    pings, offer = [], broker.Connection.offer
+
+    def count(connection, data):
+        pings.extend([connection] if data == b"\xd0\x00" else [])
+        offer(connection, data)
+
+    monkeypatch.setattr(broker.Connection, "offer", count)
+    async with serving() as served, linked(served.port):
+        await until(lambda: any(pings.count(each) > 4 for each in pings))
+
+
+@in_event_loop
+async def test_all_that_was_published_has_arrived_after_a_flush(identities):
+    path, pinned = identities["own"]
+    spec, received = copy.copy(SPEC), []
+    spec.validators = ValidatorSet([0])
+    async with serving(tls=tls.server_context(path)) as served:
+        endpoint = Endpoint(
+            "127.0.0.1", served.port, *login_of(1), tls.client_context(path, pinned)
+        )
+        transport = Transport(spec, 1, [endpoint], received.append)
+        task = asyncio.create_task(transport.run())
+        await transport.wait_until_tried(PATIENCE)
+        for _ in range(3):
+            transport.publish(Audience.EVERYONE, bytes(SPEC.largest_message), Route.USUAL)
+        await transport.flush(PATIENCE)
+        assert received == [bytes(SPEC.largest_message)] * 3
+        task.cancel()
 
 
 @pytest.mark.parametrize("host", ["192.0.2.1", "broker.invalid", "127.0.0.1.invalid"])

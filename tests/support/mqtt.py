@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 
 from fedquorum.chain.spec import Signer
 from fedquorum.net.mqtt.broker import MemberBroker
+from fedquorum.net.mqtt.client import Endpoint, Link
 from fedquorum.net.mqtt.credentials import log_in
-from fedquorum.net.mqtt.topics import topic
+from fedquorum.net.mqtt.topics import largest_packet, topic
 from fedquorum.net.routing import Audience
 from fedquorum.sockets import listen
 from tests.support.chain import make_keys, make_spec
@@ -113,8 +114,19 @@ async def serving(port=0, tls=None, spec=SPEC):
         for client in [each for seated in served.broker.clients.values() for each in seated]:
             client.end()
         await until(lambda: not served.connections())
-        assert not served.broker.sessions
-        await served.broker.shutdown()
+        assert not any(served.broker.subscribers.values())
+
+
+@asynccontextmanager
+async def linked(port, login=None, context=None, name=EVERYONE):
+    """A running `Link`, with what it has received and what it has reported."""
+    received, reports = [], []
+    endpoint = Endpoint("127.0.0.1", port, *(login or login_of(1)), context, reports.append)
+    link = Link(endpoint, [name], largest_packet(SPEC), received.append)
+    task = asyncio.create_task(link.run())
+    yield link, received, reports
+    assert not task.done()
+    task.cancel()
 
 
 def in_event_loop(test):

@@ -14,11 +14,11 @@ def log_in(signer: Signer, broker: int) -> tuple[str, str]:
     return signer.key.address, signer.key.sign(_challenge(signer.spec, broker)).hex()
 
 
-def is_member(spec: ChainSpec, broker: int, username: str | None, password: str | None) -> bool:
+def is_member(spec: ChainSpec, broker: int, username: str, password: str) -> bool:
     if not any(member.address == username for member in spec.genesis.members):
         return False
     try:
-        signature = bytes.fromhex(password or "")
+        signature = bytes.fromhex(password)
     except ValueError:
         return False
     return signer_of(_challenge(spec, broker), signature) == username

@@ -2,10 +2,11 @@
 
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.net.routing import Audience
-from fedquorum.net.wire import LARGEST_MESSAGE
 
-LARGEST_PACKET = LARGEST_MESSAGE + 128
-"""A message with its topic."""
+
+def largest_packet(spec: ChainSpec) -> int:
+    """In bytes: the largest message, with room for its topic and MQTT's header."""
+    return spec.largest_message + 256
 
 
 def topic(spec: ChainSpec, to: Audience | int) -> str:
