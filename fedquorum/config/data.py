@@ -2,17 +2,21 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from fedquorum.config.section import Count, DeviceIndex, Fraction, Positive, Section, about
 from fedquorum.config.task_kind import TaskKind
 
 BUILT_IN = ("digits", "mnist", "fashion-mnist", "cifar10")
+ColumnKey = str | int
+"""A name, or a position: 0 is the first column, and -1 the last."""
 
 
 class Data(Section, frozen=True):
     name: Annotated[
-        Literal["digits", "mnist", "fashion-mnist", "cifar10", "csv", "npz", "image-folder"],
+        Literal[
+            "digits", "mnist", "fashion-mnist", "cifar10", "csv", "parquet", "npz", "image-folder"
+        ],
         about("The data set or format."),
     ] = "digits"
     path: Annotated[str | None, about("The file or folder that holds the data.")] = None
@@ -44,10 +48,22 @@ class Data(Section, frozen=True):
         TaskKind | None,
         about("What the targets are; told from their values if unset."),
     ] = None
-    target: Annotated[str, about("The column or array to predict.")] = "label"
-    ignore: Annotated[tuple[str, ...], about("Columns to leave out.")] = ()
+    target: Annotated[
+        ColumnKey,
+        about("The column or array to predict: a name, or a position from 0 (-1 is the last)."),
+    ] = "label"
+    positive: Annotated[
+        tuple[str | bool | int | float, ...],
+        about("The labels that count as `positive`; all others are then `negative`."),
+    ] = ()
+    header: Annotated[
+        bool | None, about("Whether a table has a header; told from its first rows if unset.")
+    ] = None
+    ignore: Annotated[
+        tuple[ColumnKey, ...], about("Columns to leave out, by name or position.")
+    ] = ()
     categorical: Annotated[
-        tuple[str, ...], about("Columns that hold categories, even if written as numbers.")
+        tuple[ColumnKey, ...], about("Columns that hold categories, even if written as numbers.")
     ] = ()
     decimal: Annotated[
         Literal["point", "comma"] | None,
@@ -59,6 +75,15 @@ class Data(Section, frozen=True):
     ] = None
 
     def __post_init__(self) -> None:
+        if self.name == "parquet":
+            # A table's format is told from the file, so one name serves for all.
+            structs.force_setattr(self, "name", "csv")
+        if self.name != "csv" and (self.header is not None or isinstance(self.target, int)):
+            raise ValueError(f"header and a target's position are for csv, but name is {self.name}")
+        if self.positive and self.name in BUILT_IN:
+            raise ValueError(f"positive is for csv, npz and image-folder, but name is {self.name}")
+        if self.positive and self.kind == "regression":
+            raise ValueError("positive makes two classes, but kind is regression")
         if self.path and self.paths:
             raise ValueError("set path or paths, not both")
         if self.test_path and self.test_path in (self.path, *self.paths):

@@ -55,9 +55,14 @@ def make_card(
 
 
 def _moments(data: Data, device: int, rows: Rows, targets: Targets) -> CardMoments | None:
-    read = {"csv": read_tables, "npz": read_archives}.get(data.name)
-    if not (read and (source := read(data, device)).moments):
+    if data.name not in ("csv", "npz"):
         return None
+    source = (
+        read_tables(data, device, notes=False)
+        if data.name == "csv"
+        else read_archives(data, device)
+    )
+    assert source.moments
     return CardMoments(
         dict(source.moments(rows)),
         measure_moments(encode_labels(source.labels, targets), rows) if targets.scaling else None,

@@ -9,6 +9,7 @@ from msgspec import structs
 from fedquorum.deploy.cards import Card, CardMoments
 from fedquorum.errors import InputError
 from fedquorum.learning.data.source import CHANNELS
+from fedquorum.learning.data.table import one_spelling
 from fedquorum.learning.description import Column, Description, Moments, Scaling
 
 
@@ -28,6 +29,7 @@ def pooled(cards: Sequence[Card]) -> Description:
             shape=(width,) if columns else first.inputs.shape,
             scaling=_scaling(inputs, lambda moments: moments.inputs.get(CHANNELS)),
             columns=columns,
+            positions=max(card.description.inputs.positions for card in cards),
         ),
         structs.replace(
             first.targets,
@@ -50,10 +52,11 @@ def _by_column(cards: Sequence[Card]) -> dict[str, list[tuple[Card, Column]]]:
 
 def _column(name: str, parts: Sequence[tuple[Card, Column]]) -> Column:
     scalings = [(card, column.scaling) for card, column in parts]
+    categories = {category for _, column in parts for category in column.categories}
     return Column(
         name,
         _scaling(scalings, lambda moments: moments.inputs.get(name)),
-        tuple(sorted({category for _, column in parts for category in column.categories})),
+        tuple(sorted(set(one_spelling(categories).values()))),
     )
 
 
@@ -67,7 +70,7 @@ def _check_alike(cards: Sequence[Card]) -> None:
         raise InputError(f"the parties' data does not fit together: {problem}")
 
     compare(_kind_of_targets, "check data.target, and set data.kind")
-    compare(_form_of_inputs, "all need the same data.name and data.image_size")
+    compare(_form_of_inputs, "all need the same data.name, data.header and data.image_size")
     for name, parts in _by_column(cards).items():
         # A party whose column is empty describes none, but lists it among its moments.
         kinds = {
@@ -98,7 +101,7 @@ def _kind_of_column(column: Column) -> str:
 def _form_of_inputs(description: Description) -> str:
     inputs = description.inputs
     if inputs.columns:
-        return f"a table{_scaled(inputs.scaling)}"
+        return f"a table with{'out' * bool(inputs.positions)} a header{_scaled(inputs.scaling)}"
     kind = "pixels" if inputs.pixels else "samples"
     return f"{kind} of shape {inputs.shape}{_scaled(inputs.scaling)}"
 

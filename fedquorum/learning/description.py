@@ -60,6 +60,8 @@ class Inputs(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     columns: tuple[Column, ...] = ()
     channels_last: bool = False
     """Whether the channels are the last axis of `shape`, and not the first."""
+    positions: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    """How many columns a table without a header has, with the label and the unused ones."""
 
 
 class Targets(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -86,7 +86,7 @@ def test_files_as_people_save_them_give_the_same_task(load, text):
         (changed(7, 0, "12o"), {}, r"data\.csv, line 9, column 'income': '12o' is no number"),
         (changed(7, 0, "inf"), {}, "line 9, column 'income': 'inf' is no number"),
         (changed(7, 2, "1,5"), {}, "line 9, column 'ratio': '1,5' is no number"),
-        (changed(3, 3, ""), {}, "line 5, column 'label': '' is no label"),
+        (text_of([[*row[:3], ""] for row in ROWS]), {}, "no label in the column 'label'"),
         (text_of() + "Total,Oslo,9,aa\n", {}, "line 62: the row 'Total' is no sample"),
         (text_of() + "1,Oslo\n", {}, "line 62: 2 cells, but the header has 4"),
         (text_of() + "1,5,Oslo,2,aa\n", {}, "line 62: 5 cells"),

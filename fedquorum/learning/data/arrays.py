@@ -3,7 +3,8 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
+from fedquorum.learning.data.labels import grouped
 from fedquorum.learning.data.scaling import (
     LARGEST_VALUE,
     WHITE,
@@ -58,12 +60,30 @@ def read_archives(data: Data, only_device: int | None) -> Source:
             )
     values = np.concatenate([part.values for part in parts]) if parts[1:] else parts[0].values
     return Source(
-        np.concatenate([part.labels for part in parts]),
+        grouped(np.concatenate([part.labels for part in parts]), data, only_device),
         origins_of((role, len(part.labels)) for role, part in pieces),
         lambda rows: _describe(values, rows),
         lambda inputs: encode_array(values, inputs),
         moments=lambda rows: {CHANNELS: _moments(values, rows)},
     )
+
+
+def read_new_array(path: Path, inputs: Inputs) -> NDArray[Any]:
+    """Samples without labels, to apply a model to. An .npy file is mapped, and not loaded."""
+    with _reading(path):
+        if path.suffix.lower() == ".npy":
+            values = np.lib.format.open_memmap(path, "r")
+        else:
+            with _archive(path) as archive:
+                values = archive[_key_of_samples(path, archive.files)]
+    if values.dtype.kind not in "biuf" or not (values.ndim and values.size):
+        raise InputError(f"{path} needs samples of numbers, not {values.dtype} of {values.shape}")
+    if inputs.pixels and values.dtype.kind == "f" and not (values.min() >= 0 and values.max() > 1):
+        raise InputError(f"{path} needs pixels as whole numbers, unscaled like the training data")
+    # Axes of length 1 say nothing, as in grey images with or without a channel.
+    if [side for side in values.shape[1:] if side != 1] == [s for s in inputs.shape if s != 1]:
+        return np.reshape(values, (-1, *inputs.shape))
+    raise InputError(f"{path} has samples of shape {values.shape[1:]}, and not {inputs.shape}")
 
 
 def encode_array(values: NDArray[Any], inputs: Inputs) -> Fetch:
@@ -102,20 +122,39 @@ def _form(arrays: Arrays) -> str:
 
 
 def _read_archive(path: Path, data: Data) -> dict[Part, Arrays]:
+    with _reading(path), _archive(path) as archive:
+        keys = _choose_keys(path, archive.files, fold_name(str(data.target)))
+        return {
+            part: _checked(path, archive[values], archive[labels], data)
+            for part, (values, labels) in keys.items()
+        }
+
+
+def _archive(path: Path) -> Any:
+    with zipfile.ZipFile(path) as members:
+        if sum(member.file_size for member in members.infolist()) > LARGEST_SOURCE:
+            raise InputError(f"{path} holds more than the limit of {LARGEST_SOURCE} bytes")
+    return np.load(path, allow_pickle=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as members:
-            if sum(member.file_size for member in members.infolist()) > LARGEST_SOURCE:
-                raise InputError(f"{path} holds more than the limit of {LARGEST_SOURCE} bytes")
-        with np.load(path, allow_pickle=False) as archive:
-            keys = _choose_keys(path, archive.files, fold_name(data.target))
-            return {
-                part: _checked(path, archive[values], archive[labels], data)
-                for part, (values, labels) in keys.items()
-            }
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
-        raise InputError(f"{path} is no .npz archive of numbers and text ({error})") from None
+        kind = ".npy array" if path.suffix.lower() == ".npy" else ".npz archive"
+        raise InputError(f"{path} is no {kind} of numbers and text ({error})") from None
+
+
+def _key_of_samples(path: Path, keys: list[str]) -> str:
+    words = {key: set(re.split(r"[_-]", fold_name(key))) for key in keys}
+    named = [key for key in keys if fold_name(key) in INPUT_NAMES or words[key] & {*INPUT_NAMES}]
+    found = named or [key for key in keys if not words[key] & {*LABEL_NAMES}]
+    if len(found) != 1:
+        raise InputError(f"{path} holds {', '.join(keys)}; save the samples alone, or as x")
+    return found[0]
 
 
 def _choose_keys(path: Path, keys: list[str], target: str) -> dict[Part, tuple[str, str]]:

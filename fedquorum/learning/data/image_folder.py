@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
+from fedquorum.learning.data.labels import grouped
 from fedquorum.learning.data.scaling import WHITE, fetch_pixels, fit_scaling
 from fedquorum.learning.data.sheet import TEXT
 from fedquorum.learning.data.source import (
@@ -50,7 +51,7 @@ def read_image_folders(data: Data, only_device: int | None) -> Source:
         return Inputs((3, side, side), fit_scaling(pixels(side), rows, WHITE), pixels=True)
 
     return Source(
-        np.array(labels, TEXT),
+        grouped(np.array(labels, TEXT), data, only_device),
         origins_of((role, len(listing)) for role, listing in pieces),
         describe,
         lambda inputs: fetch_pixels(pixels(inputs.shape[-1]), inputs),
@@ -73,6 +74,17 @@ def read_images(files: Sequence[Path], side: int) -> NDArray[np.uint8]:
             resized = _as_rgb(image).resize((side, side), Image.Resampling.BILINEAR)
             pixels[index] = np.asarray(resized).transpose(2, 0, 1)
     return pixels
+
+
+def list_new_images(path: Path) -> list[Path]:
+    """The images in a folder and those under it, in the order of their names; or one image."""
+    try:
+        files = [path] if path.is_file() else list(_images(path))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not files:
+        raise InputError(f"{path} holds no image")
+    return files
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

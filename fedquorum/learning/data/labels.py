@@ -7,15 +7,45 @@ from numpy.typing import NDArray
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
+from fedquorum.learning.data.sheet import TEXT, whole
+from fedquorum.learning.data.source import NOTES, fold_value
 from fedquorum.learning.description import Targets
 
 FEW_CLASSES = 20
 MOST_CLASSES = 10_000
 SAMPLES_OF_A_NUMBERED_CLASS = 10
+TWO_CLASSES = ("negative", "positive")
+
+
+def grouped(labels: NDArray[Any], data: Data, only_device: int | None) -> NDArray[Any]:
+    """The labels as `data.positive` has them. One party's data may lack a side."""
+    if not data.positive:
+        return labels
+    if labels.ndim > 1:
+        raise InputError(f"data.positive needs one label for each sample, not {labels.shape[1:]}")
+    distinct, positions = np.unique(labels, return_inverse=True)
+    names = [whole(_name(label)) for label in distinct]
+    wanted = {
+        whole(fold_value(str(int(it) if isinstance(it, bool) and not _is_text(labels) else it)))
+        for it in data.positive
+    }
+    shown = ", ".join(names)[:200]
+    if only_device is None and len({name in wanted for name in names}) < 2:
+        raise InputError(f"data.positive must list some of the labels, but not all: {shown}")
+    if only_device is None and (absent := wanted - set(names)):
+        NOTES.warning(f"data.positive lists {min(absent)!r}, which is none of the labels: {shown}")
+    return np.array([TWO_CLASSES[name in wanted] for name in names], TEXT)[positions]
 
 
 def tell_targets(labels: NDArray[Any], data: Data) -> Targets:
     """The classes, or the shape of a regression target."""
+    if data.kind not in (None, "classification", "regression"):
+        raise InputError(
+            f"data.kind is {data.kind}, but with data.name {data.name} it can only be "
+            "classification or regression; other kinds need a task file with data()"
+        )
+    if data.positive:
+        return Targets(TWO_CLASSES)
     distinct, text = np.unique(labels), _is_text(labels)
     if len(distinct) < 2:
         raise InputError(

@@ -3,20 +3,22 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedquorum.errors import InputError
 from fedquorum.learning.data.scaling import LARGEST_VALUE
-from fedquorum.learning.data.sheet import Cells, Sheet
+from fedquorum.learning.data.sheet import SEPARATOR, Cells, Sheet, coded
 
 MISSING = frozenset(("", "?", "na", "n/a", "#n/a", "nan", "null"))
 MARKS = {"point": ".", "comma": ","}
 CELLS_THAT_VOTE = 1000
 
+_GAPS = {spell(text): "nan" for text in MISSING for spell in (str.lower, str.upper)}
 _CURRENCY = re.compile(r"^[$€£¥₹] ?|(?<=^-)[$€£¥₹]|[$€£¥₹]$")
 _NUMBERS = {
     mark: re.compile(
@@ -40,17 +42,20 @@ class Numbers:
 def read_numbers(cells: Cells, mark: str) -> Numbers:
     if (values := _read_plain(cells, mark)) is not None:
         return Numbers(values, np.zeros(len(cells), bool), int(np.isfinite(values).sum()))
-    texts = cells.tolist()
-    counts = Counter(texts)
-    read = {text: _read(text, mark) for text in counts}
-    other = "," if mark == "." else "."
+    texts, codes = coded(cells)
+    read = [_read(text, mark) for text in texts]
     lead = sum(
-        -count if read[text] is None and _read(text, other) is None else count
-        for text, count in counts.items()
+        count if value is not None or is_number(text) else -count
+        for text, value, count in zip(texts, read, np.bincount(codes).tolist(), strict=True)
         if text.lower() not in MISSING
     )
-    values = np.array([read[text] for text in texts], np.float64)
-    return Numbers(values, np.array([read[text] is None for text in texts]), lead)
+    unreadable = np.array([value is None for value in read])
+    return Numbers(np.array(read, np.float64)[codes], unreadable[codes], lead)
+
+
+def is_number(text: str) -> bool:
+    """With either decimal mark."""
+    return text.lower() not in MISSING and any(_read(text, mark) is not None for mark in ".,")
 
 
 def tell_decimal_mark(sheet: Sheet, columns: Iterable[str]) -> str:
@@ -58,16 +63,14 @@ def tell_decimal_mark(sheet: Sheet, columns: Iterable[str]) -> str:
     votes: Counter[str] = Counter()
     doubt = None
     for name in columns:
-        cells = sheet.columns[name]
-        marked = (np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)
-        for row in np.flatnonzero(marked)[:CELLS_THAT_VOTE]:
-            marks = [mark for mark in ".," if _read(cells[row], mark) is not None]
+        for row, text in islice(_marked(sheet.columns[name]), CELLS_THAT_VOTE):
+            marks = [mark for mark in ".," if _read(text, mark) is not None]
             if len(marks) == 1:
                 votes[marks[0]] += 1
                 break
             # Between commas, an unquoted 1.234 is what every program writes.
-            if marks and not doubt and (sheet.delimiter != "," or "," in cells[row]):
-                doubt = f"{sheet.place(row, name)}: {cells[row]!r}"
+            if marks and not doubt and (sheet.delimiter != "," or "," in text):
+                doubt = f"{sheet.place(row, name)}: {text!r}"
     if doubt and not votes:
         raise InputError(
             f"{doubt} could have decimals or thousands; set data.decimal to point or comma"
@@ -75,18 +78,36 @@ def tell_decimal_mark(sheet: Sheet, columns: Iterable[str]) -> str:
     return "," if votes[","] > votes["."] else "."
 
 
+def _marked(cells: Cells) -> Iterator[tuple[int, str]]:
+    """The texts with a point or a comma, and their rows."""
+    start = 0
+    for block in cells if isinstance(cells, list) else []:
+        if "." in block or "," in block:
+            rows = enumerate(block.split(SEPARATOR), start)
+            yield from ((row, text.strip()) for row, text in rows if "." in text or "," in text)
+        start += block.count(SEPARATOR) + 1
+
+
 def _read_plain(cells: Cells, mark: str) -> NDArray[np.float64] | None:
     """The whole column at once, if it holds nothing but plain numbers and gaps."""
-    for foreign in "_." if mark == "," else "_":
-        if (np.strings.find(cells, foreign) >= 0).any():
-            return None
-    if mark == ",":
-        cells = np.strings.replace(cells, ",", ".")
-    try:
-        values = np.where(cells == "", "nan", cells).astype(np.float64)
-    except ValueError:
+    if isinstance(cells, np.ndarray):
+        values = cells.astype(np.float64, copy=False)
+    elif any("_" in block or (mark == "," and "." in block) for block in cells):
         return None
+    else:
+        try:
+            values = np.concatenate([_floats(block.replace(mark, ".")) for block in cells])
+        except ValueError:
+            return None
     return None if (np.abs(values) > LARGEST_VALUE).any() else values
+
+
+def _floats(block: str) -> NDArray[np.float64]:
+    texts = block.split(SEPARATOR)
+    try:
+        return np.fromiter(map(float, texts), np.float64, len(texts))
+    except ValueError:
+        return np.fromiter(map(float, map(_GAPS.get, texts, texts)), np.float64, len(texts))
 
 
 def _read(text: str, mark: str) -> float | None:

@@ -1,5 +1,6 @@
 """What every reader gives: all samples of a run, before anything is fitted to them."""
 
+import logging
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ Role = int | Literal["pooled", "validation", "test"]
 """Whose a piece of data is: one device's, or all devices' and still to be partitioned."""
 Piece = TypeVar("Piece")
 
+NOTES = logging.getLogger("fedquorum")
 PARTS: Mapping[str, Part] = {
     "train": "training",
     "training": "training",

@@ -1,9 +1,7 @@
 """Tables: agree on columns by name, and encode numbers and categories."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,23 +10,24 @@ from numpy.typing import NDArray
 
 from fedquorum.config.data import Data
 from fedquorum.errors import InputError
-from fedquorum.learning.data.numbers import (
-    MARKS,
-    MISSING,
-    Numbers,
-    read_numbers,
-    tell_decimal_mark,
-)
+from fedquorum.learning.data.labels import grouped
+from fedquorum.learning.data.numbers import MARKS, MISSING, Numbers, read_numbers, tell_decimal_mark
 from fedquorum.learning.data.scaling import fit_scaling, measure_moments, standardise
-from fedquorum.learning.data.sheet import TEXT, Sheet, read_sheet
+from fedquorum.learning.data.sheet import TEXT, Cells, Sheet, coded, whole
 from fedquorum.learning.data.source import (
     LARGEST_SOURCE,
-    Part,
+    NOTES,
     Source,
-    fold_name,
     fold_value,
     origins_of,
     read_pieces,
+)
+from fedquorum.learning.data.table_files import (
+    check_headers,
+    name_of,
+    names_of,
+    read_labelled_sheet,
+    with_labels,
 )
 from fedquorum.learning.description import Column, Inputs, Moments
 from fedquorum.learning.partition import Rows
@@ -39,66 +38,85 @@ IDENTIFIERS = {"id", "unnamed:_0"}
 LEAST_OF_A_CATEGORY = 3
 """Rarer values stay out of the description, as they could point to one person."""
 MOST_CATEGORIES = 100
+LEAST_NUMBERED_ROWS = 20
 
 
-def read_tables(data: Data, only_device: int | None) -> Source:
-    target = fold_name(data.target)
+def read_tables(data: Data, only_device: int | None, *, notes: bool = True) -> Source:
+    pieces = read_pieces(
+        data, only_device, lambda path: {"training": read_labelled_sheet(path, data)}
+    )
+    roles, sheets = [role for role, _ in pieces], [sheet for _, sheet in pieces]
+    check_headers(sheets)
+    target = name_of(data.target, "target", sheets)
+    ignored = names_of(data.ignore, "ignore", sheets)
+    categorical = names_of(data.categorical, "categorical", sheets)
+    if "0" not in {target, *ignored, *categorical} and _is_numbered(sheets[0]):
+        ignored.add("0")
+        if notes:
+            NOTES.warning(f"{sheets[0].name}: left out column 0, which only numbers the rows")
+    sheets = [with_labels(sheet, target, target in categorical, notes) for sheet in sheets]
+    table = Table(sheets, data.decimal, categorical, ignored, target)
+    return Source(
+        grouped(table.labels(), data, only_device),
+        origins_of((role, len(sheet.lines)) for role, sheet in zip(roles, sheets, strict=True)),
+        table.describe,
+        table.encode,
+        moments=table.moments,
+    )
 
-    def read(path: Path) -> dict[Part, Sheet]:
-        return {"training": read_sheet(path, target)}
 
-    pieces = read_pieces(data, only_device, read)
-    table = Table([sheet for _, sheet in pieces], data)
-    origins = origins_of((role, len(sheet.lines)) for role, sheet in pieces)
-    return Source(table.labels(), origins, table.describe, table.encode, moments=table.moments)
+def one_spelling(categories: Set[str]) -> dict[str, str]:
+    """1.0 and 1 are one category. Where only 1.0 occurs, it is called so."""
+    return {text: whole(text) if whole(text) in categories else text for text in categories}
+
+
+def _is_numbered(sheet: Sheet) -> bool:
+    """Whether a table without a header starts with a column that counts up from 0 or 1."""
+    if sheet.named or len(sheet.lines) < LEAST_NUMBERED_ROWS or len(sheet.order) < 3:
+        return False
+    values = read_numbers(sheet.columns["0"], ".").values
+    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
 class Table:
     """The rows of several sheets, one after the other."""
 
-    def __init__(self, sheets: Sequence[Sheet], data: Data) -> None:
-        self._sheets, self._data, self._target = sheets, data, fold_name(data.target)
-        self._categorical = set(map(fold_name, data.categorical))
-        self._all = {name for sheet in sheets for name in sheet.columns}
-        ignored = set(map(fold_name, data.ignore))
-        self._unused = (ignored | IDENTIFIERS) - self._categorical | {self._target}
+    def __init__(
+        self,
+        sheets: Sequence[Sheet],
+        decimal: str | None,
+        categorical: Set[str],
+        ignored: Set[str] = frozenset(),
+        target: str = "",
+    ) -> None:
+        self._sheets, self._target, self._categorical = sheets, target, categorical
+        self._all = {name for sheet in sheets for name in sheet.order if name in sheet.columns}
+        self._unused = {*ignored, *IDENTIFIERS} - categorical | {target}
         self._marks = [
-            MARKS[data.decimal]
-            if data.decimal
-            else tell_decimal_mark(
-                sheet, sorted(sheet.columns.keys() - ignored - self._categorical)
-            )
+            MARKS[decimal]
+            if decimal
+            else tell_decimal_mark(sheet, sorted(sheet.columns.keys() - ignored - categorical))
             for sheet in sheets
         ]
         self._read = cache(self._read_numbers)
 
     def labels(self) -> NDArray[Any]:
-        name = self._target
-        if self._holds_numbers(name):
-            labels: NDArray[Any] = self._numbers(name)
-            missing = np.isnan(labels)
-        else:
-            labels = np.array(self._texts(name), TEXT)
-            missing = labels == ""
-        if missing.any():
-            raise InputError(
-                f"{self._place(name, missing)} is no label; fill it in or drop the row"
-            )
-        return labels
+        if self._holds_numbers(self._target):
+            return self._numbers(self._target)
+        texts, codes = self._texts(self._target)
+        return np.array(texts, TEXT)[codes]
 
     def describe(self, rows: Rows) -> Inputs:
-        for key in ("ignore", "categorical"):
-            if unknown := set(map(fold_name, getattr(self._data, key))) - self._all:
-                raise InputError(f"data.{key} names {min(unknown)!r}, which is no column")
         columns, free_text = [], []
         for name in sorted(self._all - self._unused):
             if self._holds_numbers(name):
                 columns.append(Column(name, fit_scaling(self._numbers(name)[:, None], rows)))
                 continue
-            texts = self._texts(name)
-            counts = Counter(text for row in rows.tolist() if (text := texts[row]))
+            texts, codes = self._texts(name)
+            times = np.bincount(codes[rows]).tolist()
+            counts = {text: n for text, n in zip(texts, times, strict=False) if text and n}
             common = {text: count for text, count in counts.items() if count >= LEAST_OF_A_CATEGORY}
-            if 2 * sum(common.values()) < counts.total() and name not in self._categorical:
+            if 2 * sum(common.values()) < sum(counts.values()) and name not in self._categorical:
                 free_text.append(f"{name!r} (such as {next(iter(counts))[:40]!r})")
             elif common:
                 kept = sorted(common, key=lambda text: (-common[text], text))[:MOST_CATEGORIES]
@@ -110,7 +128,11 @@ class Table:
             )
         if not columns:
             raise InputError(f"{self._sheets[0].name} has no column to learn {self._target!r} from")
-        return Inputs((sum(column.width for column in columns),), columns=tuple(columns))
+        return Inputs(
+            (sum(column.width for column in columns),),
+            columns=tuple(columns),
+            positions=max(0 if sheet.named else len(sheet.order) for sheet in self._sheets),
+        )
 
     def moments(self, rows: Rows) -> dict[str, Moments]:
         """A column without numbers has none present."""
@@ -133,8 +155,10 @@ class Table:
         matrix, start = np.zeros((rows, width), np.float32), 0
         for column in inputs.columns:
             if column.categories:
-                offsets = {text: offset for offset, text in enumerate(column.categories)}
-                found = np.array([offsets.get(text, -1) for text in self._texts(column.name)])
+                exact = {text: offset for offset, text in enumerate(column.categories)}
+                alike = {whole(text): offset for text, offset in exact.items()}
+                texts, codes = self._texts(column.name, merge=False)
+                found = np.array([exact.get(it, alike.get(whole(it), -1)) for it in texts])[codes]
                 matrix[found >= 0, start + found[found >= 0]] = 1
             else:
                 values = self._numbers(column.name)[:, None]
@@ -142,7 +166,7 @@ class Table:
             start += column.width
         return fetch_from(torch.from_numpy(matrix))
 
-    def _cells(self, name: str) -> list[NDArray[Any]]:
+    def _cells(self, name: str) -> list[Cells]:
         for sheet in self._sheets:
             if name not in sheet.columns:
                 raise InputError(f"{sheet.name} lacks the column {name!r}, which other data has")
@@ -164,12 +188,21 @@ class Table:
             )
         return np.concatenate([part.values for part in parts])
 
-    def _texts(self, name: str) -> list[str]:
-        """Missing ones are empty. In a column declared categorical, even NA is a category."""
-        texts = [text for cells in self._cells(name) for text in cells.tolist()]
-        missing = () if name in self._categorical else MISSING
-        folded = {text: "" if text.lower() in missing else fold_value(text) for text in set(texts)}
-        return [folded[text] for text in texts]
+    def _texts(self, name: str, merge: bool = True) -> tuple[list[str], NDArray[np.intp]]:
+        """The different values, and which of them each row holds. A missing one is empty.
+
+        Under a header, in a column declared categorical, even NA is a category.
+        """
+        missing = () if name in self._categorical and self._sheets[0].named else MISSING
+        folded: list[str] = []
+        codes = []
+        for texts, part in map(coded, self._cells(name)):
+            codes.append(part + len(folded))
+            folded += ["" if text.lower() in missing else fold_value(text) for text in texts]
+        if merge:
+            folded = list(map(one_spelling(set(folded)).__getitem__, folded))
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(folded))}
+        return list(numbers), np.array([numbers[text] for text in folded])[np.concatenate(codes)]
 
     def _place(self, name: str, faulty: NDArray[np.bool_]) -> str:
         """Where the first faulty cell is, and what it holds."""
@@ -178,4 +211,4 @@ class Table:
             if row < len(sheet.lines):
                 break
             row -= len(sheet.lines)
-        return f"{sheet.place(row, name)}: {sheet.columns[name][row][:40]!r}"
+        return f"{sheet.place(row, name)}: {sheet.cell(row, name)[:40]!r}"
