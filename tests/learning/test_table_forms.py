@@ -55,7 +55,7 @@ SAME = {
     "decimal commas": BARE.replace(",", ";").replace(".", ","),
     "title": "Survey of 2024\nRows,60\n\n" + BARE,
     "padded title": "Survey,,,\n" + BARE,
-    "stray delimiters": BARE.replace("\n", ",,\n"),
+    "full-width digits": BARE.replace("12.25", "\uff11\uff12\uff0e25"),
     "header": NAMED,
     "title and header": "Survey\n" + NAMED,
     "pandas's names": FRAME.set_axis(range(4), axis=1).to_csv(index=False),
@@ -68,6 +68,14 @@ def test_a_position_gives_the_rows_that_the_name_does(load, text, target):
     assert contents(load(text, target=target))[1] == contents(load(NAMED))[1]
 
 
+def test_empty_cells_hide_no_row_and_no_column(load):
+    assert rows_in(load(",,,1\n" + BARE, target=-1)) == 61
+    stray = BARE.replace("\n", ",\n")
+    assert contents(load(stray, target=3)) == contents(load(BARE, target=3))
+    with pytest.raises(InputError, match=r"nothing after column 3, so data\.target cannot count"):
+        load(stray, target=-1)
+
+
 def test_a_value_in_the_first_row_is_no_name(load):
     rows = [[3, *row] for row in FRAME[["a", "c", "label"]].to_numpy().tolist()]
     task = load(pandas.DataFrame(rows).to_csv(index=False, header=False), target="3")
@@ -78,6 +86,10 @@ def test_a_value_in_the_first_row_is_no_name(load):
 def test_a_table_of_words_shows_whether_it_has_a_header(load, header, names):
     task = load(WORDS.to_csv(index=False, header=header), target=-1)
     assert (rows_in(task), names_in(task)) == (60, names)
+
+
+def test_a_preamble_is_no_data(load):
+    assert contents(load("#,unit,5\n#,site,7\n" + NAMED)) == contents(load(NAMED))
 
 
 def test_data_header_settles_a_doubt(load, caplog):

@@ -2,12 +2,12 @@
 
 import csv
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from fedquorum.errors import InputError
 from fedquorum.learning.data.numbers import MISSING, is_number
@@ -66,10 +66,18 @@ def find_layout(file: TextIO, path: Path, expected: Expected) -> Layout:
     else:
         header = _header(path, profile, expected)
     if header is None:
-        return Layout(delimiter, None, profile.width, profile.needed, profile.lead[0].line - 1)
-    _check_above(path, profile, header, expected)
+        first = next(row for row in rows if row in profile.lead or profile.could_be_data(row))
+        return Layout(delimiter, None, profile.width, profile.needed, first.line - 1)
+    _check_above(path, rows, header, expected)
     names = [fold_name(cell) for cell in header.cells]
     return Layout(delimiter, names, len(names), _reach(names), header.end)
+
+
+def reader_of(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    if delimiter == " ":
+        # Spaces that end a line are no empty cell.
+        lines = map(str.rstrip, lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 class Profile:
@@ -100,6 +108,11 @@ class Profile:
     def looks_like_data(self, row: Row) -> bool:
         fitting, words, _ = self._evidence(row)
         return fitting > words and (fitting > 1 or _filled(row) >= self.needed)
+
+    def could_be_data(self, row: Row) -> bool:
+        """A row of mostly empty cells does not look like data, but is no title for that."""
+        fitting, words, _ = self._evidence(row)
+        return fitting > words and len(row.cells) >= self.needed
 
     def holds_as_value(self, row: Row, names: Set[str]) -> bool:
         if len(names) > 1 and names <= set(map(fold_name, row.cells)):
@@ -160,8 +173,9 @@ def _header(path: Path, profile: Profile, expected: Expected) -> Row | None:
     )
 
 
-def _check_above(path: Path, profile: Profile, header: Row, expected: Expected) -> None:
-    above = [row for row in profile.rows if row.line < header.line and profile.looks_like_data(row)]
+def _check_above(path: Path, rows: list[Row], header: Row, expected: Expected) -> None:
+    at = rows.index(header)
+    above = list(filter(Profile(rows[at:]).looks_like_data, rows[:at])) if at else []
     if above and (expected.header or expected.header_if_in_doubt):
         NOTES.warning(
             f"{path}: left out {len(above)} row(s) above the header on line {header.line}"
@@ -176,7 +190,7 @@ def _check_above(path: Path, profile: Profile, header: Row, expected: Expected) 
 
 def _sample(file: TextIO, path: Path, delimiter: str) -> list[Row]:
     file.seek(0)
-    reader, rows, end = csv.reader(file, delimiter=delimiter, skipinitialspace=True), [], 0
+    reader, rows, end = reader_of(file, delimiter), [], 0
     with suppress(csv.Error):
         for cells in islice(reader, SAMPLE_ROWS):
             if len(cells) > MOST_COLUMNS:

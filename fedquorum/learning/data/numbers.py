@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,13 +13,15 @@ from numpy.typing import NDArray
 
 from fedquorum.errors import InputError
 from fedquorum.learning.data.scaling import LARGEST_VALUE
-from fedquorum.learning.data.sheet import SEPARATOR, Cells, Sheet, coded
+from fedquorum.learning.data.sheet import SEPARATOR, Cells, Sheet
 
 MISSING = frozenset(("", "?", "na", "n/a", "#n/a", "nan", "null"))
 MARKS = {"point": ".", "comma": ","}
 CELLS_THAT_VOTE = 1000
 
 _GAPS = {spell(text): "nan" for text in MISSING for spell in (str.lower, str.upper)}
+_TO_ASCII = {0x2212: ord("-")} | {wide: wide - 0xFEE0 for wide in range(0xFF0B, 0xFF1A)}
+"""The minus sign, and full-width digits and marks."""
 _CURRENCY = re.compile(r"^[$€£¥₹] ?|(?<=^-)[$€£¥₹]|[$€£¥₹]$")
 _NUMBERS = {
     mark: re.compile(
@@ -39,10 +42,10 @@ class Numbers:
     """How many more cells look like numbers, with either mark, than like text."""
 
 
-def read_numbers(cells: Cells, mark: str) -> Numbers:
-    if (values := _read_plain(cells, mark)) is not None:
-        return Numbers(values, np.zeros(len(cells), bool), int(np.isfinite(values).sum()))
-    texts, codes = coded(cells)
+def read_numbers(sheet: Sheet, column: str, mark: str) -> Numbers:
+    if (values := _read_plain(sheet.columns[column], mark)) is not None:
+        return Numbers(values, np.zeros(len(values), bool), int(np.isfinite(values).sum()))
+    texts, codes = sheet.coded(column)
     read = [_read(text, mark) for text in texts]
     lead = sum(
         count if value is not None or is_number(text) else -count
@@ -103,11 +106,12 @@ def _read_plain(cells: Cells, mark: str) -> NDArray[np.float64] | None:
 
 
 def _floats(block: str) -> NDArray[np.float64]:
+    """NumPy's parser takes half the time of float(), but no gaps."""
+    if block.strip():
+        with suppress(ValueError):
+            return np.loadtxt([block], delimiter=SEPARATOR, comments=None, ndmin=1)
     texts = block.split(SEPARATOR)
-    try:
-        return np.fromiter(map(float, texts), np.float64, len(texts))
-    except ValueError:
-        return np.fromiter(map(float, map(_GAPS.get, texts, texts)), np.float64, len(texts))
+    return np.fromiter(map(float, map(_GAPS.get, texts, texts)), np.float64, len(texts))
 
 
 def _read(text: str, mark: str) -> float | None:
@@ -116,7 +120,7 @@ def _read(text: str, mark: str) -> float | None:
         return math.nan
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
-    digits = _CURRENCY.sub("", text.replace("\u2212", "-")).removesuffix("%").rstrip()
+    digits = _CURRENCY.sub("", text.translate(_TO_ASCII)).removesuffix("%").rstrip()
     if not _NUMBERS[mark].fullmatch(digits):
         return None
     try:

@@ -46,8 +46,9 @@ def standardise(values: NDArray[Any], inputs: Inputs) -> NDArray[np.float32]:
     mean, deviation = _along_channels(inputs)
     result = np.empty(values.shape, np.float32)
     for chunk in _chunks(np.arange(len(values)), values):
-        scaled = np.nan_to_num((values[chunk] - mean) / deviation)
-        result[chunk] = scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        piece = slice(chunk[0], chunk[-1] + 1)
+        scaled = ((values[piece] - mean) / deviation).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        result[piece] = np.where(np.isnan(scaled), 0, scaled)
     return result
 
 

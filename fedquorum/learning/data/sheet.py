@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from typing import Any
 
@@ -14,6 +14,8 @@ from fedquorum.errors import InputError
 Cells = list[str] | NDArray[Any]
 """Blocks of text from `pack`, which take a tenth of the memory of a string for each cell.
 Or the numbers of a typed column, with NaN for a missing one."""
+Coded = tuple[list[str], NDArray[np.integer]]
+"""The different texts of a column, stripped, and which of them each cell holds."""
 
 TEXT = np.dtypes.StringDType()
 SEPARATOR = "\0"
@@ -34,12 +36,18 @@ class Sheet:
     """Whether it has a header. If not, the columns' names are their positions."""
     delimiter: str = ","
     unit: str = "line"
+    _coded: dict[str, Coded] = field(default_factory=dict, init=False)
+
+    def coded(self, column: str) -> Coded:
+        if column not in self._coded:
+            self._coded[column] = coded(self.columns[column])
+        return self._coded[column]
 
     def place(self, row: int, column: str) -> str:
         return f"{self.name}, {self.unit} {self.lines[row]}, column {column!r}"
 
     def cell(self, row: int, column: str) -> str:
-        texts, codes = coded(self.columns[column])
+        texts, codes = self.coded(column)
         return texts[int(codes[row])]
 
     def select(self, kept: NDArray[np.bool_]) -> "Sheet":
@@ -54,13 +62,12 @@ def pack(texts: Sequence[str]) -> str:
     return block
 
 
-def coded(cells: Cells) -> tuple[list[str], NDArray[np.intp]]:
-    """The different texts, stripped, and which of them each cell holds."""
+def coded(cells: Cells) -> Coded:
     if isinstance(cells, np.ndarray):
         values, codes = np.unique(cells, return_inverse=True)
         return ["" if np.isnan(value) else whole(str(value)) for value in values], codes
     numbers: dict[str, int] = defaultdict(count().__next__)
-    blocks = [np.fromiter(map(numbers.__getitem__, texts), np.intp) for texts in _unpacked(cells)]
+    blocks = [np.fromiter(map(numbers.__getitem__, texts), np.int32) for texts in _unpacked(cells)]
     return [text.strip() for text in numbers], np.concatenate(blocks)
 
 

@@ -13,7 +13,7 @@ from fedquorum.errors import InputError
 from fedquorum.learning.data.labels import grouped
 from fedquorum.learning.data.numbers import MARKS, MISSING, Numbers, read_numbers, tell_decimal_mark
 from fedquorum.learning.data.scaling import fit_scaling, measure_moments, standardise
-from fedquorum.learning.data.sheet import TEXT, Cells, Sheet, coded, whole
+from fedquorum.learning.data.sheet import TEXT, Coded, Sheet, whole
 from fedquorum.learning.data.source import (
     LARGEST_SOURCE,
     NOTES,
@@ -74,7 +74,7 @@ def _is_numbered(sheet: Sheet) -> bool:
     """Whether a table without a header starts with a column that counts up from 0 or 1."""
     if sheet.named or len(sheet.lines) < LEAST_NUMBERED_ROWS or len(sheet.order) < 3:
         return False
-    values = read_numbers(sheet.columns["0"], ".").values
+    values = read_numbers(sheet, "0", ".").values
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
@@ -166,14 +166,17 @@ class Table:
             start += column.width
         return fetch_from(torch.from_numpy(matrix))
 
-    def _cells(self, name: str) -> list[Cells]:
+    def _holding(self, name: str) -> Sequence[Sheet]:
         for sheet in self._sheets:
             if name not in sheet.columns:
                 raise InputError(f"{sheet.name} lacks the column {name!r}, which other data has")
-        return [sheet.columns[name] for sheet in self._sheets]
+        return self._sheets
 
     def _read_numbers(self, name: str) -> list[Numbers]:
-        return list(map(read_numbers, self._cells(name), self._marks))
+        return [
+            read_numbers(sheet, name, mark)
+            for sheet, mark in zip(self._holding(name), self._marks, strict=True)
+        ]
 
     def _holds_numbers(self, name: str) -> bool:
         return name not in self._categorical and sum(part.lead for part in self._read(name)) > 0
@@ -188,7 +191,7 @@ class Table:
             )
         return np.concatenate([part.values for part in parts])
 
-    def _texts(self, name: str, merge: bool = True) -> tuple[list[str], NDArray[np.intp]]:
+    def _texts(self, name: str, merge: bool = True) -> Coded:
         """The different values, and which of them each row holds. A missing one is empty.
 
         Under a header, in a column declared categorical, even NA is a category.
@@ -196,7 +199,8 @@ class Table:
         missing = () if name in self._categorical and self._sheets[0].named else MISSING
         folded: list[str] = []
         codes = []
-        for texts, part in map(coded, self._cells(name)):
+        for sheet in self._holding(name):
+            texts, part = sheet.coded(name)
             codes.append(part + len(folded))
             folded += ["" if text.lower() in missing else fold_value(text) for text in texts]
         if merge:

@@ -11,7 +11,7 @@ from fedquorum.config.data import ColumnKey, Data
 from fedquorum.errors import InputError
 from fedquorum.learning.data.layout import Expected
 from fedquorum.learning.data.numbers import MISSING
-from fedquorum.learning.data.sheet import Sheet, coded
+from fedquorum.learning.data.sheet import Sheet
 from fedquorum.learning.data.source import NOTES, fold_name
 from fedquorum.learning.data.text_table import read_text_table
 
@@ -47,6 +47,8 @@ def read_labelled_sheet(path: Path, data: Data) -> Sheet:
         advice = f"the name or position of the column to predict (found: {found})"
     else:
         advice = "the position of the column to predict: 0 is the first, and -1 the last"
+    if data.header is None:
+        advice += ". If a header with that name was taken for data, set data.header to true"
     raise InputError(f"{path} has no header with a column {name!r}; set data.target to {advice}")
 
 
@@ -65,9 +67,14 @@ def name_of(key: ColumnKey, setting: str, sheets: Sequence[Sheet]) -> str:
         return name
     if position is None:
         raise InputError(f"data.{setting} names {name!r}, which is no column")
-    widest, found = max((sheet.order for sheet in sheets), key=len), {}
+    found = {}
     for sheet in sheets:
-        order = sheet.order if sheet.named else widest
+        order = sheet.order if sheet.named else list(sheet.columns)
+        if position < 0 and len(order) > len(sheet.order):
+            raise InputError(
+                f"{sheet.name} has nothing after column {len(sheet.order) - 1}, so data.{setting} "
+                "cannot count from the end; give the position from 0"
+            )
         if not -len(order) <= position < len(order):
             raise InputError(
                 f"data.{setting} has {key}, but the columns of {sheet.name} are 0 to "
@@ -96,7 +103,7 @@ def with_labels(sheet: Sheet, target: str, categorical: bool, note: bool) -> She
     if isinstance(cells, np.ndarray):
         lacking = np.isnan(cells)
     else:
-        texts, codes = coded(cells)
+        texts, codes = sheet.coded(target)
         missing = {""} if categorical and sheet.named else MISSING
         lacking = np.array([text.lower() in missing for text in texts])[codes]
     if not lacking.any():

@@ -10,7 +10,7 @@ from typing import TextIO
 import numpy as np
 
 from fedquorum.errors import InputError
-from fedquorum.learning.data.layout import Expected, Layout, find_layout
+from fedquorum.learning.data.layout import Expected, Layout, find_layout, reader_of
 from fedquorum.learning.data.sheet import (
     LARGEST_FILE,
     MOST_CELLS,
@@ -65,12 +65,7 @@ def read_text_table(path: Path, expected: Expected) -> Sheet:
 def _blocks(file: TextIO, path: Path, layout: Layout, lines: "array[int]") -> Iterator[list[str]]:
     """The cells of several rows at a time, in one list. Each row's line is added to `lines`."""
     file.seek(0)
-    reader = csv.reader(
-        islice(file, layout.lines_above, None),
-        delimiter=layout.delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = reader_of(islice(file, layout.lines_above, None), layout.delimiter, strict=True)
     width, header, first = layout.width, layout.header, layout.lines_above + 1
     # One character of one cell tells most rows from an empty one or a repeated header.
     key, name = max(enumerate(header or [""]), key=lambda it: (it[1][-1:].isalpha(), bool(it[1])))
