@@ -190,6 +190,9 @@ def test_parquet_gives_the_task_that_csv_does(load, tmp_path):
     expected = load(frame.to_csv(index=False, float_format="%g"), **settings)
     assert contents(task_of(name="parquet", path=path, **settings)) == contents(expected)
 
+    FRAME.rename(columns={"b": "a.b"}).set_index("c").to_parquet(path)
+    assert contents(task_of(name="parquet", path=path, target=-1))[1] == contents(load(NAMED))[1]
+
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match="is no Parquet file"):
         task_of(name="parquet", path=path)

@@ -18,7 +18,7 @@ from fedquorum.learning.data.sheet import (
 from fedquorum.learning.data.source import LARGEST_SOURCE, NOTES, fold_name
 
 TEXTS_AT_ONCE = 20_000
-PANDAS_INDEX = "__index_level_"
+UNNAMED_INDEX = "__index_level_"
 
 
 def read_parquet(path: Path) -> Sheet:
@@ -27,7 +27,7 @@ def read_parquet(path: Path) -> Sheet:
         with path.open("rb") as stream:
             file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
             _check_size(path, file.metadata)
-            stored = [name for name in file.schema_arrow.names if not name.startswith(PANDAS_INDEX)]
+            stored = _stored_names(file.schema_arrow)
             names = [fold_name(name) for name in stored]
             check_distinct(path, names)
             columns = {}
@@ -38,9 +38,16 @@ def read_parquet(path: Path) -> Sheet:
                     NOTES.warning(f"{path}: left out the column {name!r}, of type {column.type}")
                 elif name:
                     columns[name] = _cells(column)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, ValueError) as error:
         raise InputError(f"{path} is no Parquet file of numbers and text ({error})") from None
     return Sheet(str(path), columns, np.arange(file.metadata.num_rows) + 1, names, unit="row")
+
+
+def _stored_names(schema: pa.Schema) -> list[str]:
+    """pandas stores its index last. If it has a name, it counts as first, as in a CSV file."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    names = (name for name in schema.names if not name.startswith(UNNAMED_INDEX))
+    return sorted(names, key=lambda name: name not in index)
 
 
 def _check_size(path: Path, metadata: pyarrow.parquet.FileMetaData) -> None:
