@@ -109,7 +109,7 @@ def history(
     """Scores, weights and shares from a run folder or a URL: a row for each round and device."""
     from pandas import DataFrame
 
-    rows = reading.history(_expanded(location), bounded(device, "device"), _number(round, "round"))
+    rows = reading.history(_expanded(location), device, _number(round, "round"))
     return DataFrame(map(msgspec.structs.astuple, rows), columns=COLUMNS)
 
 
