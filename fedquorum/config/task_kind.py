@@ -2,4 +2,6 @@
 
 from typing import Literal
 
-TaskKind = Literal["classification", "regression"]
+TaskKind = Literal["classification", "regression", "multi-label", "next-token", "loss-only"]
+
+ONLY_WITH_OWN_DATA = ("multi-label", "next-token", "loss-only")

@@ -13,26 +13,30 @@ from fedquorum.learning.samples import Samples
 from fedquorum.learning.task_file import seeded
 
 MOST_VALUES = 1 << 20
+MOST_READ = 64
 PROJECTIONS = 4
 RESOLUTION = 1 << 12
 
 
 def digests(samples: Samples) -> tuple[str, str]:
     """Of the inputs and of the targets. Of many inputs, evenly spaced ones stand for all."""
-    (inputs, targets), again = (_read(samples, seed) for seed in range(2))
+    first, again = (_read(samples, seed) for seed in range(2))
     # What differs from one reading to the next is augmented, and says nothing.
-    return (
-        _digest(len(samples), inputs if _same(inputs, again[0]) else []),
-        _digest(len(samples), targets if _same(targets, again[1]) else []),
+    inputs, targets = (
+        each if _same(each, other) else [] for each, other in zip(first, again, strict=True)
     )
+    # The split deals classes in turn, so without their rows, swapped labels could look the same.
+    # The mean of a larger target is left out, as that target may be augmented too.
+    labels = [] if samples.read and samples.targets.is_floating_point() else [samples.targets]
+    return _digest(len(samples), inputs), _digest(len(samples), [samples.rows, *labels, *targets])
 
 
 def _read(samples: Samples, seed: int) -> tuple[list[Tensor], list[Tensor]]:
     with seeded(seed):
         values = len(samples) * size_of(samples.batch(torch.arange(1)))
-        inputs, _ = samples.batch(torch.arange(0, len(samples), ceil(values / MOST_VALUES)))
-    # The split deals classes in turn, so without their rows, swapped labels could look the same.
-    return tensors(inputs), [samples.rows, samples.targets]
+        stride = max(ceil(values / MOST_VALUES), len(samples) // MOST_READ if samples.read else 1)
+        inputs, targets = samples.batch(torch.arange(0, len(samples), stride))
+    return tensors(inputs), tensors(targets)
 
 
 def _same(these: list[Tensor], those: list[Tensor]) -> bool:

@@ -3,26 +3,34 @@
 from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.learning.batches import Schedule
-from fedquorum.learning.evaluation import metrics_of, with_label_mix
+from fedquorum.learning.evaluation import figures_of
 from fedquorum.learning.local_training import LocalTraining
-from fedquorum.learning.measures.figures import MEASURES
+from fedquorum.learning.measures.figures import BY_ACCURACY, MEASURES
 from fedquorum.learning.measures.inspection import Inspection
-from fedquorum.learning.runner import ModelRunner, check_processor, pin_threads
+from fedquorum.learning.nests import tensors
+from fedquorum.learning.runner import OUTPUTS_AT_ONCE, ModelRunner, check_processor, pin_threads
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import load_frozen
+from fedquorum.learning.summary import check_gradable
 from fedquorum.learning.task import Task
 from fedquorum.learning.trainers import TRAINERS
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Figures
-from fedquorum.protocol.strategy import Strategy
+from fedquorum.protocol.strategy import Strategy, resolve
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
 from fedquorum.scoring.fixed import to_fixed
 from fedquorum.scoring.seeds import derive_seed
+
+PERSONAL_SAMPLES = 500
+# A task's own metric sees the whole test set at once, up to so many output values.
+OUTPUTS_FOR_OWN_METRIC = 1 << 24
 
 
 def check_learning(config: Config, task: Task, strategy: Strategy) -> None:
@@ -35,6 +43,20 @@ def check_learning(config: Config, task: Task, strategy: Strategy) -> None:
         )
     if task.optimizer and config.training.weight_decay:
         raise InputError("the task has its own optimizer(), so set the weight decay there")
+    if task.scheduler and (config.training.warmup_steps or config.training.round_decay != 1):
+        raise InputError(
+            "the task has its own scheduler(), so training.warmup_steps and training.round_decay "
+            "cannot be set"
+        )
+    if task.kind.name == "loss-only" and BY_ACCURACY & set(strategy.figures):
+        raise InputError(
+            "this strategy values updates by their accuracy, but the task has only a loss; "
+            "set parts.valuation to loss-gtg, or choose another strategy"
+        )
+    if strategy.trainer == "scaffold" and resolve(config)[1].invited != config.nodes:
+        raise InputError("the trainer scaffold needs every device to be invited in every round")
+    for shard in task.shards.values() if strategy.needs_grades else ():
+        check_gradable(shard)
 
 
 class TorchLearner:
@@ -81,7 +103,9 @@ class TorchLearner:
         if not (sealed.updates and self._strategy.figures):
             return dict.fromkeys(self._strategy.figures, ())
         validation = self._task.validation(self._device)
-        inspection = Inspection(sealed, self._genesis, self._task, self._runner, validation)
+        inspection = Inspection(
+            sealed, self._genesis, self._task, self._runner, validation, self._strategy.figures
+        )
         figures = {}
         for name in self._strategy.figures:
             self._runner.seed(inspection.seed(name))
@@ -97,8 +121,23 @@ class TorchLearner:
         if not len(samples):
             return {}
         self._runner.seed(derive_seed(self._genesis.seed, "evaluation"))
-        outputs = self._runner.outputs(model, self._runner.inputs(samples))
-        return metrics_of(self._task, outputs, samples.targets)
+        task, runner = self._task, self._runner
+        most = OUTPUTS_FOR_OWN_METRIC if task.metric else OUTPUTS_AT_ONCE
+        answers = runner.answers(model, runner.pieces(samples), most)
+        return figures_of(answers, task.kind, task.loss, task.metric)
+
+    def answers_finitely(self, weights: Weights) -> bool:
+        """Whether all outputs on this validator's data are finite, but for masked logits."""
+        runner = self._runner
+        runner.seed(derive_seed(self._genesis.seed, "evaluation"))
+        pieces = runner.pieces(self._task.validation(self._device))
+        for outputs, targets, _ in runner.answers(weights, pieces):
+            if not all(each.isfinite().all() for each in tensors(outputs)) and not (
+                all((each < torch.inf).all() for each in tensors(outputs))
+                and self._task.loss(outputs, targets).isfinite()
+            ):
+                return False
+        return True
 
     def train_on(self, samples: Samples, assignment: Assignment, pace: Pace) -> Trained:
         if not len(samples):
@@ -123,10 +162,28 @@ class TorchLearner:
 
     def _personal_metrics(self, personal: Weights) -> Metrics:
         """The personal model on test samples, drawn in the device's own mix of labels."""
-        test, classes = self._task.test(), self._task.classes
-        if classes is None:
+        test, kind = self._task.test(), self._task.kind
+        if not kind.classes or kind.position_axes or kind.soft:
             return {}
-        labels = self._task.shard(self._device).targets
-        seed = derive_seed(self._genesis.seed, "personal test", device=self._device)
-        metrics = self.evaluate_on(personal, with_label_mix(test, labels, classes, seed))
-        return {"personal_accuracy": metrics["accuracy"]} if metrics else {}
+        ours, theirs = (
+            each.targets.flatten().long() for each in (self._task.shard(self._device), test)
+        )
+        if (
+            isinstance(test.batch(torch.arange(1))[1], Tensor)
+            and min(ours.min(), theirs.min()) >= 0
+        ):
+            seed = derive_seed(self._genesis.seed, "personal test", device=self._device)
+            if metrics := self.evaluate_on(personal, test.subset(_label_mix(theirs, ours, seed))):
+                return {"personal_accuracy": metrics["accuracy"]}
+        return {}
+
+
+def _label_mix(labels: Tensor, like: Tensor, seed: int) -> Tensor:
+    """A draw of positions in `labels`, among which each class is as common as in `like`."""
+    classes = int(max(labels.max(), like.max())) + 1
+    chances = (like.bincount(minlength=classes) / labels.bincount(minlength=classes))[labels]
+    if not chances.any():
+        return torch.arange(0)
+    return chances.multinomial(
+        PERSONAL_SAMPLES, True, generator=torch.Generator().manual_seed(seed)
+    )

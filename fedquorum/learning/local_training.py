@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 from fedquorum.config.training import Training
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.optimizers import clipped, descent, torch_optimizer
-from fedquorum.learning.runner import Batch, ModelRunner, widened
-from fedquorum.learning.samples import Samples
+from fedquorum.learning.runner import ModelRunner
+from fedquorum.learning.samples import Batch, Samples
 from fedquorum.learning.task import Task
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Pace
@@ -88,7 +88,7 @@ class LocalTraining:
         return (float(group["lr"]) / full for _ in self._scheduled(optimizer))
 
     def _loss(self, batch: Batch) -> Tensor:
-        return self.task.loss(widened(self.runner.model(batch[0])), batch[1])
+        return self.task.loss(self.runner.forward(batch[0]), batch[1])
 
     def _built_in_step(self, pull: float) -> Step:
         descend, factors = descent(self.runner.parameters, self.training), self.rate_factors()

@@ -1,25 +1,45 @@
 """The loss that is used when a task brings none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedquorum.learning.description import Scaling
+from fedquorum.learning.kind import Kind, is_known
+from fedquorum.learning.nests import Nest
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[[Nest, Nest], Tensor]
 """(outputs, targets) -> the batch's mean loss."""
 
 SQUARED_WITHIN = 2.0
 
 
-def single_logit_loss(outputs: Tensor, targets: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(outputs.flatten(), targets.to(outputs.dtype))
+def usual_loss(kind: Kind, is_standardised: bool) -> Loss:
+    """Cross-entropy or squared error, on what the kind reads."""
+    on_values = standardised_error(None) if is_standardised else functional.mse_loss
+
+    def loss(outputs: Nest, targets: Nest) -> Tensor:
+        scores, labels = kind.pairs(outputs, targets)
+        if kind.name == "regression":
+            return on_values(scores, labels.to(scores.dtype))
+        if kind.classes and kind.width > 1:
+            return functional.cross_entropy(kind.logits(scores), labels)
+        labels = labels.reshape(scores.shape).to(scores.dtype)
+        known = is_known(labels)
+        return functional.binary_cross_entropy_with_logits(
+            kind.logits(scores)[known], labels[known]
+        )
+
+    return loss
 
 
-def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    return functional.mse_loss(outputs.reshape(targets.shape), targets.to(outputs.dtype))
+def models_own_loss(outputs: Nest, targets: Nest = None) -> Nest:
+    """What a model returns as its loss, if it works one out."""
+    if isinstance(outputs, Tensor):
+        return None if outputs.ndim else outputs
+    return outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", None)
 
 
 def standardised_error(scaling: Scaling | None) -> Loss:

@@ -83,7 +83,10 @@ def add_label_noise(
     noisy = targets.copy()
     if classes:
         shifts = generator.integers(1, classes, noisy[chosen].shape)
-        noisy[chosen] = (shifts + targets[chosen].astype(np.int64)) % classes
+        labels = targets[chosen].astype(np.int64)
+        noisy[chosen] = np.where(
+            (labels < 0) | (labels >= classes), labels, (shifts + labels) % classes
+        )
     else:
         noisy[chosen] = targets[np.roll(chosen, 1)]
     return noisy

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -11,16 +12,32 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedquorum.errors import InputError
-from fedquorum.learning.samples import Samples
+from fedquorum.learning.calling import caller
+from fedquorum.learning.nests import Nest, combined, leaves, mapped, size_of
+from fedquorum.learning.samples import Batch, Samples
 from fedquorum.learning.state import read_weights, write_weights
 from fedquorum.protocol.weights import Layout, Weights
 
-Batch = tuple[Tensor, Tensor]
-
 # Input values in one forward pass without gradients: it bounds a convolution's activations.
 VALUES_AT_ONCE = 1 << 18
+# Output values that are held together.
+OUTPUTS_AT_ONCE = 1 << 22
 
 _this_thread = threading.local()
+
+
+class Piece(NamedTuple):
+    inputs: Nest
+    targets: Nest
+    samples: int
+
+
+class Answer(NamedTuple):
+    """A model's outputs for some samples, and their targets, on the CPU."""
+
+    outputs: Nest
+    targets: Nest
+    samples: int
 
 
 def check_processor(processor: str) -> None:
@@ -42,6 +59,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
+def precision_of(model: nn.Module) -> torch.dtype:
+    floating = (value.dtype for value in model.parameters() if value.is_floating_point())
+    return next(floating, torch.float32)
+
+
 class ModelRunner:
     def __init__(self, model: nn.Module, layout: Layout, processor: str = "cpu") -> None:
         if processor == "cuda":
@@ -51,7 +73,8 @@ class ModelRunner:
         self.model = model.to(self.processor)
         self.layout = layout
         self.parameters = [tensor for tensor in model.parameters() if tensor.requires_grad]
-        self._dtype = next(tensor.dtype for tensor in model.parameters())
+        self._dtype = precision_of(model)
+        self._call = caller(self.model)
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
     def load(self, weights: Weights) -> None:
@@ -68,22 +91,44 @@ class ModelRunner:
 
     def batch(self, samples: Samples, indices: Tensor) -> Batch:
         inputs, targets = samples.batch(indices)
-        dtype = self._dtype if inputs.is_floating_point() else inputs.dtype
-        return inputs.to(self.processor, dtype), targets.to(self.processor)
+        return mapped(self._as_input, inputs), mapped(self._here, targets)
 
-    def inputs(self, samples: Samples) -> Iterator[Tensor]:
-        """All the inputs in order, in pieces of bounded size."""
+    def forward(self, inputs: Nest) -> Nest:
+        return mapped(widened, self._call(inputs))
+
+    def pieces(self, samples: Samples) -> Iterator[Piece]:
+        """All the samples in order, in pieces of bounded size."""
         positions = torch.arange(len(samples))
-        values = self.batch(samples, positions[:1])[0].numel()
-        for indices in positions.split(max(1, VALUES_AT_ONCE // values)):
-            yield self.batch(samples, indices)[0]
+        size = VALUES_AT_ONCE // max(1, size_of(samples.batch(positions[:1])[0]))
+        for indices in positions.split(max(1, min(size, samples.at_once or size))):
+            inputs, targets = samples.batch(indices)
+            yield Piece(mapped(self._as_input, inputs), targets, len(indices))
 
-    def outputs(self, weights: Weights, inputs: Iterable[Tensor]) -> Tensor:
-        """What a model with these weights predicts, on the CPU."""
+    def answers(
+        self, weights: Weights, pieces: Iterable[Piece], most: int = OUTPUTS_AT_ONCE
+    ) -> Iterator[Answer]:
+        """What a model with these weights predicts, joined up to `most` values where it can be."""
         self.load(weights)
         self.model.eval()
-        with torch.no_grad():
-            return widened(torch.cat([self.model(piece) for piece in inputs])).cpu()
+        held: list[Answer] = []
+        for piece in pieces:
+            with torch.no_grad():
+                outputs = mapped(Tensor.cpu, self.forward(piece.inputs))
+            answer = Answer(outputs, piece.targets, piece.samples)
+            form = _form(answer)
+            if held and (
+                not form or form != _form(held[0]) or len(held) * size_of(held[0].outputs) >= most
+            ):
+                yield _joined(held)
+            held.append(answer)
+        if held:
+            yield _joined(held)
+
+    def _as_input(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.processor, self._dtype if tensor.is_floating_point() else None)
+
+    def _here(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.processor)
 
     @contextmanager
     def running_statistics(self) -> Iterator[None]:
@@ -96,3 +141,19 @@ class ModelRunner:
         finally:
             for layer in training:
                 layer.train()
+
+
+def _form(answer: Answer) -> list[torch.Size] | None:
+    """The shapes of one sample's parts, if all of the answer has a row for each sample."""
+    parts = leaves((answer.outputs, answer.targets))
+    if all(isinstance(part, Tensor) and part.shape[:1] == (answer.samples,) for part in parts):
+        return [part.shape[1:] for part in parts]
+    return None
+
+
+def _joined(held: list[Answer]) -> Answer:
+    """It empties the list, so that the parts are freed before the whole is worked on."""
+    whole = combined(torch.cat, held) if held[1:] else held[0]
+    samples = sum(answer.samples for answer in held)
+    held.clear()
+    return Answer(whole.outputs, whole.targets, samples)

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fedquorum.errors import InputError
 from fedquorum.learning.samples import Samples
 from fedquorum.scoring.heterogeneity import Summary
 from fedquorum.scoring.seeds import derive_seed
@@ -13,12 +14,23 @@ LEAST_SAMPLES = 10
 SAMPLES_AT_ONCE = 256
 
 
+def check_gradable(samples: Samples) -> None:
+    if not samples.uniform:
+        raise InputError(
+            "this strategy grades each device by the mean of its inputs, so it needs each input "
+            "to be one tensor, of one shape; choose another strategy"
+        )
+
+
 def summarise(samples: Samples, classes: int | None, seed: int) -> Summary:
     """Each class's share, and its mean under a random projection that all devices draw alike.
 
-    A regression's samples are all one class.
+    Samples that have no one class each, as in a regression, are all one class.
     """
-    labels = samples.targets if classes else torch.zeros(len(samples), dtype=torch.int64)
+    check_gradable(samples)
+    labels = samples.targets
+    if not classes or labels.ndim > 1 or labels.is_floating_point() or labels.min() < 0:
+        labels = torch.zeros(len(samples), dtype=torch.int64)
     counts = labels.bincount(minlength=classes or 1).numpy()
     counts = np.where(counts < LEAST_SAMPLES, 0, counts)
     means = np.zeros((len(counts), DIMENSIONS))

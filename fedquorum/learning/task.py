@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from fedquorum.config.data import BUILT_IN, Data
 from fedquorum.config.settings import Config
+from fedquorum.config.task_kind import ONLY_WITH_OWN_DATA
+from fedquorum.config.training import Training
 from fedquorum.errors import InputError
 from fedquorum.learning import models, user_task
 from fedquorum.learning.data.arrays import read_archives
@@ -24,22 +26,25 @@ from fedquorum.learning.data.scaling import fit_scaling
 from fedquorum.learning.data.source import Source
 from fedquorum.learning.data.table import read_tables
 from fedquorum.learning.description import Description, Targets, read_description
+from fedquorum.learning.evaluation import Metric, import_metrics
 from fedquorum.learning.fingerprints import digests
+from fedquorum.learning.kind import Kind, plain_kind
 from fedquorum.learning.losses import Loss, standardised_error
+from fedquorum.learning.nests import Nest
+from fedquorum.learning.optimizers import torch_optimizer
 from fedquorum.learning.partition import Rows, Split, add_label_noise, split_rows, strata_of
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task_file import TaskFile, read_task_file, seeded
-from fedquorum.learning.user_data import read_user_data
+from fedquorum.learning.user_data import UserSource, read_user_data
+from fedquorum.learning.user_task import Fitted
 from fedquorum.scoring.seeds import derive_seed
 
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 """(trainable parameters) -> the optimiser."""
 MakeScheduler = Callable[[torch.optim.Optimizer, int], torch.optim.lr_scheduler.LRScheduler]
 """(optimizer, steps in a round) -> the scheduler, which is stepped after each batch of the run."""
-Step = Callable[[nn.Module, torch.optim.Optimizer, Tensor, Tensor], Tensor | float]
+Step = Callable[[nn.Module, torch.optim.Optimizer, Nest, Nest], Tensor | float]
 """(model, optimizer, inputs, targets) -> the loss, after a whole step that clears the gradients."""
-Metric = Callable[[Tensor, Tensor], Tensor | float | Mapping[str, Tensor | float]]
-"""(all outputs, all targets) -> a number, or numbers by name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +56,8 @@ class Task:
     """One for each validator, or one for all."""
     test_samples: Samples
     classes: int | None
-    """None for regression, and for outputs that only the task's own loss can judge."""
+    """How many the description lists, if the outputs choose among them."""
+    kind: Kind
     loss: Loss
     description: dict[str, Any]
     """The preprocessing and the meaning of the outputs, ready for JSON."""
@@ -59,6 +65,11 @@ class Task:
     step: Step | None = None
     metric: Metric | None = None
     scheduler: MakeScheduler | None = None
+    remark: str = ""
+
+    @property
+    def kind_in_words(self) -> str:
+        return self.kind.in_words + self.remark
 
     def shard(self, device: int) -> Samples:
         return self.shards[device]
@@ -116,44 +127,66 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
     source = _read_source(config, file, only_device)
     described, targets, split = _describe(source, config, agreed)
     fetch, classes = source.encode(described.inputs), len(described.targets.classes) or None
-    example, scaling = fetch(torch.arange(2)), described.targets.scaling
+    user, scaling = source if isinstance(source, UserSource) else None, described.targets.scaling
+    if file and scaling:
+        # A user's model has no layer that restores the units, so it learns without them.
+        targets = ((targets - scaling.mean) / scaling.deviation).astype(np.float32)
 
-    build_model = partial(_build_model, config, file, described, example)
+    def samples(rows: Rows, labels: NDArray[Any]) -> Samples:
+        plain = Samples(fetch, torch.from_numpy(rows), torch.from_numpy(labels))
+        return replace(plain, read=user.read, uniform=user.uniform) if user else plain
+
+    build_model = partial(_build_model, config, file, described, fetch(torch.arange(2)))
     model = build_model()
     loss: Loss = nn.functional.cross_entropy if classes else standardised_error(scaling)
+    fitted = Fitted(plain_kind(described.targets.outputs, bool(classes)), loss, lambda each: each)
     if file:
-        if scaling:
-            # A user's model has no layer that restores the units, so it learns without them.
-            targets = ((targets - scaling.mean) / scaling.deviation).astype(np.float32)
         user_task.check_model(file, model, build_model())
-        fetch = user_task.fetch_for(model, fetch)
-        batch = example, torch.from_numpy(targets[:2])
-        loss, classes = user_task.fitting_loss(file, model, batch, described.targets)
-
-    def samples(rows: Rows) -> Samples:
-        return Samples(fetch, torch.from_numpy(rows), torch.from_numpy(targets[rows]))
+        rows = max(split.shards.values(), key=len)
+        tried = samples(rows, targets[rows])
+        fitted = user_task.fit(file, model, source, tried, described.targets, config)
+        classes = min(classes or 0, fitted.kind.classes or 0) or None
+    if fitted.kind.has_auc:
+        import_metrics()
 
     def shard(device: int, rows: Rows) -> Samples:
-        noisy = add_label_noise(targets[rows], classes, device, config)
-        return samples(rows).with_targets(torch.from_numpy(noisy))
+        return fitted.ready(samples(rows, add_label_noise(targets[rows], classes, device, config)))
 
     task = Task(
         build_model,
         {device: shard(device, rows) for device, rows in split.shards.items()},
-        [samples(rows) for rows in split.validations],
-        samples(split.test),
+        [fitted.ready(samples(rows, targets[rows])) for rows in split.validations],
+        fitted.ready(samples(split.test, targets[split.test])),
         classes,
-        loss,
+        fitted.kind,
+        fitted.loss,
         msgspec.json.decode(msgspec.json.encode(described)),
+        remark=_remark(user.batch_sizes, config.training.batch_size) if user else "",
     )
-    if file is None:
-        return task
-    return replace(
+    return _with_functions(task, file, model, config.training) if file else task
+
+
+def _remark(loaders: frozenset[int], batch_size: int) -> str:
+    if not loaders or batch_size in loaders:
+        return ""
+    return f"; batches hold training.batch_size = {batch_size}, not the DataLoader's {min(loaders)}"
+
+
+def _with_functions(task: Task, file: TaskFile, model: nn.Module, training: Training) -> Task:
+    task = replace(
         task,
         optimizer=user_task.checked(file, "optimizer"),
         step=user_task.checked(file, "step"),
         metric=user_task.checked(file, "metric"),
+        scheduler=user_task.scheduler_of(file),
     )
+    # The first optimiser imports PyTorch's compiler, which nodes then inherit.
+    if task.optimizer or task.step or task.scheduler:
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        optimizer = (task.optimizer or partial(torch_optimizer, training=training))(trained)
+        if task.scheduler:
+            task.scheduler(optimizer, training.steps_for(max(map(len, task.shards.values()))))
+    return task
 
 
 def task_without_data(config: Config, described: Description) -> Task:
@@ -167,13 +200,14 @@ def task_without_data(config: Config, described: Description) -> Task:
         [],
         Samples.of(example[:0], torch.zeros(0)),
         len(described.targets.classes) or None,
+        plain_kind(described.targets.outputs, bool(described.targets.classes)),
         nn.functional.cross_entropy,
         msgspec.to_builtins(described),
     )
 
 
 def _build_model(
-    config: Config, file: TaskFile | None, described: Description, example: Tensor
+    config: Config, file: TaskFile | None, described: Description, example: Nest
 ) -> nn.Module:
     with seeded(derive_seed(config.seed, "model")):
         if file:
@@ -192,6 +226,8 @@ def _read_source(config: Config, file: TaskFile | None, only_device: int | None)
             return read_user_data(file, config, only_device)
         if file.functions.keys() & {"validation_data", "test_data"}:
             raise file.error("validation_data() and test_data() need a function data() too")
+    if data.kind in ONLY_WITH_OWN_DATA:
+        raise InputError(f"data.kind is {data.kind}, which needs a task file with a data()")
     if data.name in BUILT_IN:
         return read_built_in(data)
     if data.name == "csv":

@@ -4,6 +4,7 @@ import ast
 import difflib
 import inspect
 import random
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ PASSED = {
     "loss": ("outputs", "targets"),
     "metric": ("outputs", "targets"),
     "step": ("model", "optimizer", "inputs", "targets"),
+    "collate": ("samples",),
+    "scheduler": ("optimizer",),
 }
 """Functions that get all of these arguments, in order."""
 OTHER_WORDS = {
@@ -40,7 +43,17 @@ OTHER_WORDS = {
     "val": "validation_data",
     "validation": "validation_data",
     "test": "test_data",
+    "schedule": "scheduler",
+    "collator": "collate",
+    "loader": "data",
+    "dataloader": "data",
 }
+OF_OTHER_FRAMEWORKS = re.compile(
+    r"(on|before|after|pre|post|configure)_.*|(.*_)?(hook|callback)s?(_.*)?|early_?stop.*"
+    r"|(train|fit|evaluate|validate|aggregate|transform|augment|preprocess|clip)(_.*)?"
+    r"|(lr|learning_rate|warmup|weight_decay|regulari[sz]er)(_.*)?"
+)
+"""Names of functions that their author will expect to be called."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,11 @@ def _check_names(file: TaskFile, tree: ast.Module) -> None:
                 f"{node.name}() is never called; rename it {known[close[0]]}() to have it used, "
                 f"or _{node.name}() to leave it out"
             )
+        if OF_OTHER_FRAMEWORKS.fullmatch(node.name.lower()) and not node.decorator_list:
+            raise file.error(
+                f"{node.name}() is never called; the functions that a task can have are "
+                f"{', '.join((*OFFERED, *PASSED))}. Rename it _{node.name}() to leave it out"
+            )
 
 
 def _check_signature(file: TaskFile, name: str) -> None:
@@ -131,7 +149,8 @@ def _check_signature(file: TaskFile, name: str) -> None:
         )
     try:
         if name in PASSED:
-            inspect.signature(function).bind(*arguments)
+            steps = {"steps": 1} if name == "scheduler" and file.takes(name, "steps") else {}
+            inspect.signature(function).bind(*arguments, **steps)
         else:
             inspect.signature(function).bind(
                 **{key: key for key in arguments if file.takes(name, key)}

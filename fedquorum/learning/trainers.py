@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from fedquorum.config.training import Training
-from fedquorum.learning.local_training import LocalTraining, unpaced
+from fedquorum.learning.local_training import LocalTraining, Step, unpaced
 from fedquorum.learning.optimizers import assign, descent
-from fedquorum.learning.runner import Batch
+from fedquorum.learning.samples import Batch
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment
 from fedquorum.scoring.fixed import ONE
@@ -108,10 +109,49 @@ def _per_fedavg(job: LocalTraining, assignment: Assignment, device: int) -> Lear
     return Learned(update, loss, personal=runner.read())
 
 
+def _scaffold(job: LocalTraining, assignment: Assignment, device: int) -> Learned:
+    """Take the device's drift, c_i - c, off each step (Karimireddy et al., 2020, option II).
+
+    If all devices take part, c is the last change of the global model over the steps taken. So the
+    drift grows by the way from that model to the device's last update, and c need not travel.
+    """
+    start, kept, number = assignment.model, assignment.kept, assignment.state.round
+    drift = np.zeros_like(start.parameters)
+    if kept:
+        drift, update = np.split(kept.parameters, 2)
+        # After a missed round, the model that followed its update is no longer at hand.
+        if kept.counters[0] == number - 1 and kept.statistics[0]:
+            drift = drift + (update - start.parameters) / kept.statistics[0]
+    job.runner.load(replace(start, parameters=drift))
+    values = [parameter.data for parameter in job.runner.parameters]
+    drifts, factors = [value.clone() for value in values], job.rate_factors()
+    taken: list[float] = []
+
+    def make_step() -> Step:
+        plain = job.step()
+
+        def step(batch: Batch) -> Tensor | float:
+            loss = plain(batch)
+            taken.append(next(factors))
+            for value, each in zip(values, drifts, strict=True):
+                value.sub_(each, alpha=taken[-1])
+            return loss
+
+        return step
+
+    loss = job.run(start, make_step)
+    trained = job.runner.read()
+    both = np.concatenate([drift, trained.parameters])
+    return Learned(
+        trained, loss, kept=Weights(both, np.array([sum(taken)], both.dtype), np.array([number]))
+    )
+
+
 TRAINERS = {
     "sgd": Trainer(_sgd),
     "fedprox": Trainer(_fedprox),
     "shapfed": Trainer(_shapfed),
+    "scaffold": Trainer(_scaffold),
     "pfedme": Trainer(_pfedme, lambda training: training.personal_steps, has_own_step=True),
     "per-fedavg": Trainer(_per_fedavg, lambda training: 2, has_own_step=True),
 }

@@ -1,46 +1,69 @@
-"""The data that a task file's functions return."""
+"""The data that a task file's functions return, gone through once before any training."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import ConcatDataset, IterableDataset, TensorDataset
+from torch.utils.data import ConcatDataset
 
 from fedquorum.config.settings import Config
 from fedquorum.learning.data.labels import MOST_CLASSES
 from fedquorum.learning.data.source import Role, Source, origins_of
 from fedquorum.learning.description import Inputs, Targets
-from fedquorum.learning.samples import Fetch, fetch_from
+from fedquorum.learning.kind import IGNORED
+from fedquorum.learning.nests import Nest, combined, tensors
+from fedquorum.learning.samples import Batch, Read
 from fedquorum.learning.task_file import TaskFile, seeded
+from fedquorum.learning.telling import FRACTION, telling_values
+from fedquorum.learning.user_datasets import Dataset, dataset_of
 from fedquorum.scoring.seeds import derive_seed
 
-EXPECTED = "(inputs, targets) as tensors or arrays, or a Dataset of (input, target) pairs"
 SAMPLES_AT_ONCE = 1024
+VALUES_AT_ONCE = 1 << 20
 SHARED_BY_CHANCE = 10
 
-
-@dataclass(frozen=True)
-class Returned:
-    call: str
-    """The call that returned it, for messages."""
-    dataset: Any
-    targets: Tensor
-    shape: tuple[int, ...]
-    fingerprints: frozenset[int]
+Shapes = tuple[tuple[int, ...], ...]
 
 
-def read_user_data(file: TaskFile, config: Config, only_device: int | None) -> Source:
-    pieces: dict[Role, Returned] = {}
+@dataclass(frozen=True, kw_only=True)
+class UserSource(Source):
+    read: Read | None
+    """None if `labels` holds the whole targets."""
+    uniform: bool
+    has_ragged_targets: bool
+    values: frozenset[float]
+    """What `telling_values` gives for all targets, if they are lone tensors."""
+    as_given: Callable[[Tensor], Tensor] | None
+    """Undoes what data.kind did to real-valued targets, for a loss that wants them so."""
+    batch_sizes: frozenset[int]
+
+
+@dataclass
+class _Survey:
+    dataset: Dataset
+    inputs: set[Shapes] = field(default_factory=set)
+    targets: set[Shapes] = field(default_factory=set)
+    values: set[float] = field(default_factory=set)
+    whole: list[Tensor] = field(default_factory=list)
+    """Each chunk's targets, where they are kept."""
+    means: list[NDArray[Any]] = field(default_factory=list)
+    fingerprints: set[int] = field(default_factory=set)
+
+
+def read_user_data(file: TaskFile, config: Config, only_device: int | None) -> UserSource:
+    pieces: dict[Role, _Survey] = {}
 
     def add(role: Role, name: str, device: int = 0) -> None:
         call = f"{name}(device={device})" if file.takes(name, "device") else f"{name}()"
         with seeded(derive_seed(config.seed, name, device=device)):
             value = file.call(name, device=device, devices=config.nodes)
-            pieces[role] = _survey(file, call, _as_dataset(file, call, value))
+            pieces[role] = _survey(dataset_of(file, call, value), config)
 
     if not file.takes("data", "device"):
         add("pooled", "data")
@@ -53,123 +76,150 @@ def read_user_data(file: TaskFile, config: Config, only_device: int | None) -> S
         add("validation", "validation_data")
     if "test_data" in file.functions:
         add("test", "test_data")
+    _compare(file, list(pieces.values()))
+    return _source(file, pieces, config)
 
-    parts = list(pieces.values())
-    _compare(file, parts)
-    targets = _typed(torch.cat([part.targets for part in parts]), config.data.kind)
-    return Source(
-        targets.numpy(),
-        origins_of((role, len(part.targets)) for role, part in pieces.items()),
-        lambda _: Inputs(parts[0].shape),
-        lambda _: _fetch([part.dataset for part in parts]),
-        _described(targets),
+
+def _source(file: TaskFile, pieces: dict[Role, _Survey], config: Config) -> UserSource:
+    parts, kind = list(pieces.values()), config.data.kind
+    datasets, values = (
+        [part.dataset for part in parts],
+        frozenset().union(*(p.values for p in parts)),
+    )
+    inputs, given = datasets[0].read(torch.arange(1))
+    uniform = isinstance(inputs, Tensor) and len({s for part in parts for s in part.inputs}) == 1
+    is_ragged = len({shapes for part in parts for shapes in part.targets}) > 1
+    is_regular = isinstance(given, Tensor) and not is_ragged
+    typed = _typed(given, kind, values)
+    is_kept = is_regular and all(part.whole for part in parts)
+    if is_kept:
+        labels = _typed(torch.cat([each for part in parts for each in part.whole]), kind, values)
+    else:
+        labels = torch.from_numpy(np.concatenate([each for part in parts for each in part.means]))
+    if config.data.label_noise and not is_kept:
+        raise file.error("data.label_noise needs each target to be one tensor, of one shape")
+
+    read = _reader(datasets)
+
+    def read_typed(rows: Tensor) -> Batch:
+        inputs, targets = read(rows)
+        return inputs, _typed(targets, kind, values)
+
+    is_collated = any(dataset.collate for dataset in datasets)
+    in_memory = uniform and all(dataset.columns is not None for dataset in datasets)
+    is_stored = is_kept and (in_memory or bool(config.data.label_noise))
+    was_real = isinstance(given, Tensor) and given.is_floating_point() > typed.is_floating_point()
+    return UserSource(
+        labels.numpy(),
+        origins_of((role, len(part.dataset)) for role, part in pieces.items()),
+        lambda _: Inputs(tuple(inputs.shape[1:]) if uniform else ()),
+        lambda _: lambda rows: read(rows)[0],
+        _described(typed, is_regular, values),
+        read=None if is_stored else read if is_collated else read_typed,
+        uniform=uniform,
+        has_ragged_targets=is_ragged,
+        values=values,
+        as_given=(lambda targets: targets.float().reshape(-1, *given.shape[1:]))
+        if was_real and not is_collated
+        else None,
+        batch_sizes=frozenset(each.batch_size for each in datasets if each.batch_size),
     )
 
 
-def _as_dataset(file: TaskFile, call: str, value: Any) -> Any:
-    if isinstance(value, tuple | list) and len(value) == 2:
-        inputs, targets = (_tensor(file, call, item) for item in value)
-        if not inputs.ndim or inputs.shape[:1] != targets.shape[:1]:
+def _survey(dataset: Dataset, config: Config) -> _Survey:
+    survey, done, count = _Survey(dataset), 0, 1
+    file, call = dataset.file, dataset.call
+    while done < len(dataset):
+        count = min(count, len(dataset) - done)
+        inputs, targets = dataset.read(torch.arange(done, done + count))
+        if not tensors(inputs) or not tensors(targets):
+            raise file.error(f"{call}: sample {done} has no tensor among its inputs or its targets")
+        survey.inputs.add(_shapes(inputs))
+        survey.targets.add(_shapes(targets))
+        if not dataset.collate and len(survey.inputs) + len(survey.targets) > 2:
             raise file.error(
-                f"{call} returned inputs of shape {tuple(inputs.shape)} and targets of shape "
-                f"{tuple(targets.shape)}; the first axis of both must count the samples"
+                f"{call}: sample {done} differs in shape from those before it; "
+                "add a function collate(samples) that pads them into a batch"
             )
-        value = TensorDataset(inputs, targets)
-    indexed = hasattr(value, "__len__") and hasattr(value, "__getitem__")
-    if not indexed or isinstance(value, tuple | Mapping | IterableDataset | Tensor | np.ndarray):
-        raise file.error(f"{call} must return {EXPECTED}, not this {type(value).__name__}")
-    if not len(value):
-        raise file.error(f"{call} returned no samples")
-    return value
-
-
-def _tensor(file: TaskFile, call: str, value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.detach().cpu()
-    try:
-        return torch.from_numpy(np.require(value, requirements=("C", "W")))
-    except (TypeError, ValueError):
-        raise file.error(
-            f"{call} must return {EXPECTED}, but its {type(value).__name__} is no array of "
-            "numbers; give classes as 0, 1, 2..."
-        ) from None
-
-
-def _survey(file: TaskFile, call: str, dataset: Any) -> Returned:
-    """Go through the data once, so that a bad sample is found before any training."""
-    shapes, targets, count = set(), [], 0
-    fingerprints: set[int] = set()
-    for inputs, labels in _chunks(file, call, dataset):
-        shapes.add((inputs.shape[1:], labels.shape[1:]))
-        if len(shapes) > 1:
-            raise file.error(f"{call}: sample {count} differs in shape from those before it")
-        flat = inputs.reshape(len(inputs), -1).double()
-        sound = flat.isfinite().all(1) & labels.reshape(len(labels), -1).isfinite().all(1)
-        if not sound.all():
+        flat, labels = _flat(inputs, count), _flat(targets, count)
+        if not (sound := flat.isfinite().all(1) & labels.isfinite().all(1)).all():
             raise file.error(
-                f"{call}: sample {count + int(sound.int().argmin())} holds NaN or infinity"
+                f"{call}: sample {done + int(sound.int().argmin())} holds NaN or infinity"
             )
-        fingerprints.update(hash(row.tobytes()) for row in flat.numpy())
-        targets.append(labels)
-        count += len(labels)
-    return Returned(
-        call, dataset, torch.cat(targets), tuple(inputs.shape[1:]), frozenset(fingerprints)
-    )
+        survey.fingerprints.update(hash(row.tobytes()) for row in flat.numpy())
+        if isinstance(targets, Tensor):
+            survey.values |= telling_values(targets)
+            # Larger targets, such as masks, are read anew with their inputs.
+            if dataset.columns is not None or config.data.label_noise or targets.numel() == 1:
+                survey.whole.append(targets if targets.ndim else targets[None])
+            labels = _typed(targets, config.data.kind, frozenset(survey.values)).reshape(count, -1)
+        survey.means.append(labels.numpy().mean(axis=1) if labels.numel() else np.zeros(count))
+        done += count
+        if dataset.columns is not None:
+            count = max(1, min(SAMPLES_AT_ONCE, VALUES_AT_ONCE // flat.shape[1]))
+    return survey
 
 
-def _chunks(file: TaskFile, call: str, dataset: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    if _in_memory(dataset):
-        yield from zip(*(tensor.split(SAMPLES_AT_ONCE) for tensor in dataset.tensors), strict=True)
-        return
-    for index in range(len(dataset)):
-        item = dataset[index]
-        if not (isinstance(item, tuple | list) and len(item) == 2):
-            raise file.error(f"{call} must return {EXPECTED}, but item {index} is no pair")
-        if not isinstance(item[0], Tensor | np.ndarray | list):
-            raise file.error(
-                f"{call}: input {index} is a {type(item[0]).__name__}, and no tensor or array"
-            )
-        yield _tensor(file, call, item[0])[None], _tensor(file, call, item[1])[None]
+def _shapes(nest: Nest) -> Shapes:
+    return tuple(tuple(tensor.shape[1:]) for tensor in tensors(nest))
 
 
-def _compare(file: TaskFile, parts: Sequence[Returned]) -> None:
+def _flat(nest: Nest, count: int) -> Tensor:
+    rows = [
+        each.to_dense().reshape(count, each.numel() // count).double() for each in tensors(nest)
+    ]
+    return torch.cat(rows, dim=1) if rows[1:] else rows[0]
+
+
+def _compare(file: TaskFile, parts: Sequence[_Survey]) -> None:
     first = parts[0]
     for part in parts:
-        if (part.shape, part.targets.shape[1:]) != (first.shape, first.targets.shape[1:]):
-            raise file.error(f"the samples of {part.call} and {first.call} differ in shape")
+        if not part.dataset.collate and (part.inputs, part.targets) != (
+            first.inputs,
+            first.targets,
+        ):
+            raise file.error(
+                f"the samples of {part.dataset.call} and {first.dataset.call} differ in shape"
+            )
     # A split that goes wrong does so for every device, so the first and last parts show it.
     for one, other in combinations([*parts[:2], *parts[2:][-2:]], 2):
         shared = len(one.fingerprints & other.fingerprints)
         # Where inputs have few values, samples also repeat within each part, and that is no fault.
-        repeats = sum(len(part.targets) - len(part.fingerprints) for part in (one, other))
+        repeats = sum(len(part.dataset) - len(part.fingerprints) for part in (one, other))
         if shared > SHARED_BY_CHANCE * (1 + repeats):
             raise file.error(
-                f"{one.call} and {other.call} share {shared} samples, which would be both trained "
-                "and scored on; split with a fixed seed, or return all data from one data()"
+                f"{one.dataset.call} and {other.dataset.call} share {shared} samples, which would "
+                "be both trained and scored on; split with a fixed seed, or return all data from "
+                "one data()"
             )
 
 
-def _typed(targets: Tensor, kind: str | None) -> Tensor:
-    if kind == "classification" or not (kind or targets.is_floating_point()):
+def _typed(targets: Nest, kind: str | None, values: frozenset[float]) -> Nest:
+    if not isinstance(targets, Tensor):
+        return targets
+    is_real = kind in ("regression", "multi-label") or targets.is_floating_point()
+    if not is_real or (kind in ("classification", "next-token") and FRACTION not in values):
         return (targets[:, 0] if targets.shape[1:] == (1,) else targets).long()
     return targets if targets.dtype == torch.float64 else targets.float()
 
 
-def _described(targets: Tensor) -> Targets:
-    shape = tuple(targets.shape[1:])
-    if targets.is_floating_point() or not 0 <= targets.min() <= targets.max() < MOST_CLASSES:
+def _described(example: Nest, is_regular: bool, values: frozenset[float]) -> Targets:
+    shape, labels = tuple(example.shape[1:]) if is_regular else (), values - {IGNORED}
+    if not labels or example.is_floating_point() or min(labels) < 0 or max(labels) >= MOST_CLASSES:
         return Targets(shape=shape)
-    return Targets(tuple(map(str, range(max(2, int(targets.max()) + 1)))), shape)
+    return Targets(tuple(map(str, range(max(2, int(max(labels)) + 1)))), shape)
 
 
-def _in_memory(dataset: Any) -> bool:
-    return type(dataset) is TensorDataset and len(dataset.tensors) == 2
-
-
-def _fetch(datasets: Sequence[Any]) -> Fetch:
-    if all(map(_in_memory, datasets)):
-        inputs = [dataset.tensors[0] for dataset in datasets]
-        return fetch_from(torch.cat(inputs) if inputs[1:] else inputs[0])
+def _reader(datasets: Sequence[Dataset]) -> Read:
+    first, columns = datasets[0], [dataset.columns for dataset in datasets]
+    if all(each is not None for each in columns):
+        joined = combined(torch.cat, columns) if columns[1:] else columns[0]
+        return Dataset(first.file, first.call, (), joined).read
     # Read anew for each batch: a Dataset may augment, or be larger than memory.
-    joined: ConcatDataset[Any] = ConcatDataset(datasets)
-    return lambda rows: torch.stack([torch.as_tensor(joined[row][0]) for row in rows.tolist()])
+    items: ConcatDataset[Any] = ConcatDataset([dataset.items for dataset in datasets])
+
+    def read(rows: Tensor) -> Batch:
+        owner = datasets[bisect(items.cumulative_sizes, int(rows[0]))]
+        return owner.collated([items[row] for row in rows.tolist()])
+
+    return read

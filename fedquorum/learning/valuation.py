@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedquorum.errors import InputError
+from fedquorum.learning.kind import plain_kind
 from fedquorum.learning.losses import Loss
 from fedquorum.learning.measures.coalitions import AverageGame
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
@@ -44,8 +45,13 @@ def shapley_values(
     if not 0 < len(inputs) == len(targets):
         raise InputError(f"there are {len(inputs)} inputs for {len(targets)} targets")
     runner, start, trained = _loaded(model, updates)
-    pieces = list(runner.inputs(Samples.of(inputs.cpu(), targets.cpu())))
-    game = AverageGame(runner, start, trained, pieces, worth_of(utility, targets.cpu(), loss))
+    pieces = list(runner.pieces(Samples.of(inputs.cpu(), targets.cpu())))
+    outputs, has_classes = (
+        next(runner.answers(start, pieces[:1])).outputs,
+        not targets.is_floating_point(),
+    )
+    kind = plain_kind((*outputs.shape, 1)[1] if has_classes else targets[0].numel(), has_classes)
+    game = AverageGame(runner, start, trained, pieces, worth_of(utility, kind, loss))
     return solver(method, permutations, seed)(game, len(trained))
 
 

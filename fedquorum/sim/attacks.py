@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from fedquorum.config.attacks import Attack, Kind
 from fedquorum.config.settings import Config
 from fedquorum.deploy.declarations import declare, declared_genesis, strategy_of
 from fedquorum.errors import InputError
+from fedquorum.learning.kind import IGNORED
+from fedquorum.learning.kind import Kind as TaskKind
 from fedquorum.learning.learner import TorchLearner
+from fedquorum.learning.nests import Nest, mapped, tensors
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task import Task
 from fedquorum.protocol.encoding import Hash
@@ -109,13 +113,15 @@ FORGERIES: dict[Kind, Callable[[Forge], Vector]] = {
 
 
 def check_attacks(config: Config, task: Task) -> None:
+    classes = _classes(task)
     for attack in config.attacks:
-        if attack.kind in RELABELLING and task.classes is None:
-            raise InputError(f"the attack {attack.kind} needs classes, but this is a regression")
-        named = max(attack.source, attack.target)
-        if attack.kind == "flip-class" and task.classes is not None and named >= task.classes:
+        if attack.kind in RELABELLING and not classes:
             raise InputError(
-                f"flip-class names class {named}, but the classes are 0 to {task.classes - 1}"
+                f"the attack {attack.kind} needs classes, but this is {task.kind.in_words}"
+            )
+        if attack.kind == "flip-class" and (named := max(attack.source, attack.target)) >= classes:
+            raise InputError(
+                f"flip-class names class {named}, but the classes are 0 to {classes - 1}"
             )
 
 
@@ -166,10 +172,26 @@ def poisoned_shard(attacks: Sequence[Attack], task: Task, device: int, seed: int
     cheats = any(attack.kind == "train-on-validation" for attack in attacks)
     samples = task.validation(device) if cheats else task.shard(device)
     for attack in attacks:
-        if attack.kind in RELABELLING and task.classes is not None:
-            labels = _relabelling(attack, task.classes, seed)
-            samples = samples.with_targets(labels[samples.targets])
+        if attack.kind in RELABELLING and (classes := _classes(task)):
+            labels = _relabelling(attack, classes, seed)
+            samples = samples.with_targets(partial(_relabelled, task.kind, labels))
     return samples
+
+
+def _classes(task: Task) -> int:
+    """How many an attacker can swap. Each of several labels has two: no and yes."""
+    return task.classes or task.kind.classes or (2 if task.kind.name == "multi-label" else 0)
+
+
+def _relabelled(kind: TaskKind, labels: torch.Tensor, targets: Nest) -> Nest:
+    old = tensors(targets)[kind.target]
+    if kind.soft and kind.axis:
+        new = torch.zeros_like(old).index_add_(kind.axis, labels, old)
+    else:
+        ignored = IGNORED if kind.ignored is None else kind.ignored
+        counts = (old.long() >= 0) & (old.long() < len(labels)) & (old.long() != ignored)
+        new = torch.where(counts, labels[old.long().clamp(0, len(labels) - 1)].to(old.dtype), old)
+    return mapped(lambda each: new if each is old else each, targets)
 
 
 def tampered(

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import precision_score, recall_score
 
-from fedquorum.learning.evaluation import metrics_of
+from fedquorum.learning.kind import plain_kind
+from fedquorum.learning.measures.responses import Responses, commonest_classes
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import write_weights
 from fedquorum.learning.summary import DIMENSIONS, LEAST_SAMPLES, summarise
@@ -73,13 +73,18 @@ def test_shapfed_compares_the_last_layers_rows():
     np.testing.assert_allclose(figures_of(members, changes)["class_cosine"], expected, rtol=1e-5)
 
 
-def test_precision_and_recall_are_scikit_learns():
-    task, random = Federation.of({}).task, torch.Generator().manual_seed(0)
-    outputs, targets = torch.randn(60, 10, generator=random), torch.arange(60) % 8
-    metrics = metrics_of(task, outputs, targets)
-    for name, score in (("precision", precision_score), ("recall", recall_score)):
-        expected = score(targets, outputs.argmax(1), average="macro", zero_division=0)
-        assert metrics[name] == pytest.approx(expected)
+@pytest.mark.parametrize("classes", [3, 5000])
+def test_responses_added_up_in_parts_are_those_of_the_whole(classes):
+    random, kind = torch.Generator().manual_seed(0), plain_kind(classes, True)
+    outputs, chosen = torch.randn(60, classes, generator=random), [0, 1, classes - 1]
+    labels = torch.tensor(chosen).repeat(20)
+    responses = Responses(kind, commonest_classes(kind, [labels]))
+    for part in zip(outputs.split(7), labels.split(7), strict=True):
+        responses.add(*part)
+    centred = outputs[:, chosen] - outputs[:, chosen].mean(1, keepdim=True)
+    standard = (centred - centred.mean(0)) / centred.std(0, correction=0)
+    expected = (standard.view(20, 3, 3).sum(0) / 22).fill_diagonal_(0)
+    torch.testing.assert_close(responses.wrong().float(), expected)
 
 
 def test_a_grading_summary_holds_no_sample():

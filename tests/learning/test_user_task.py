@@ -47,6 +47,8 @@ def test_held_out_data_is_in_no_shard_and_loading_repeats(load):
         "x.tolist(), y.tolist()",
         "tools.TensorDataset(x, y)",
         "tools.Subset(tools.TensorDataset(x, y), range(50))",
+        "tools.DataLoader(tools.TensorDataset(x, y), batch_size=7, shuffle=True)",
+        "tools.DataLoader(tools.TensorDataset(x.repeat(2, 1), y.repeat(2)), sampler=range(50))",
         "[(row.numpy(), int(label)) for row, label in zip(x, y)]",
     ],
 )
@@ -98,15 +100,12 @@ def test_own_functions_are_handed_on_and_their_results_checked(load):
         MODEL + DATA + "loss = nn.CrossEntropyLoss(reduction='sum')\n"
         "def metric(outputs, targets): return {'count': len(targets)}\n"
         "def step(model, optimizer, inputs, targets): pass\n"
-        "def optimizer(parameters): return parameters\n"
     )
     outputs, targets = torch.zeros(2, 2), torch.tensor([0, 1])
     assert task.loss(outputs, targets) == pytest.approx(2 * 0.693147)
     assert task.metric(outputs, targets) == {"count": 2}
     with pytest.raises(InputError, match=r"step\(\) must return the batch's loss"):
         task.step(None, None, outputs, targets)
-    with pytest.raises(InputError, match=r"optimizer\(\) must return an Optimizer, not a list"):
-        task.optimizer([])
 
 
 def returning(value):
@@ -122,14 +121,29 @@ def returning(value):
         (DATA + "def model(): pass", "must return an nn.Module, not a NoneType"),
         (DATA + "net = nn.Linear(3, 2)\ndef model(): return net", "a new model on each call"),
         (DATA + "def model(): return nn.ReLU()", "no parameter to train"),
-        (DATA + "def model(): return nn.LSTM(3, 2)", "must return one tensor"),
+        (
+            MODEL + DATA + "def optimizer(p): return torch.optim.SGD(p), None",
+            r"an Optimizer alone .* scheduler\(optimizer\)\), not a tuple",
+        ),
+        (
+            MODEL + DATA + "scheduler = lambda o: torch.optim.lr_scheduler.ReduceLROnPlateau(o)",
+            "not a ReduceLROnPlateau",
+        ),
+        (MODEL + DATA + "def lr_schedule(optimizer): pass", r"rename it scheduler\(\)"),
+        (MODEL + DATA + "def early_stopping(history): pass", r"early_stopping\(\) is never"),
+        (MODEL + DATA + "def on_round_end(): pass", r"on_round_end\(\) is never called"),
+        (returning("[torch.randn(3) for _ in range(50)]"), "the samples have no targets"),
+        (returning("[(torch.randn(3 + n), 0) for n in range(9)]"), r"sample 1 differs.*collate"),
         (MODEL + DATA.replace("def data", "def load_data"), r"rename it data\(\)"),
         (MODEL + DATA + "def optimiser(parameters): pass", r"rename it optimizer\(\)"),
         (MODEL + DATA + "def loss(outputs): pass", r"write def loss\(outputs, targets\)"),
         (MODEL + DATA + "def loss(outputs, targets): return outputs", "the batch's mean"),
         (MODEL + "def test_data(): pass", r"need a function data\(\)"),
         (returning("torch.ones(9, 3)"), r"data\(device=0\) must return \(inputs, targets\)"),
-        (returning("tools.DataLoader([1, 2, 3])"), "not this DataLoader"),
+        (
+            returning("tools.DataLoader([1], sampler=tools.WeightedRandomSampler([1], 1))"),
+            "no sampler of its own",
+        ),
         (
             returning("torch.ones(9, 3), torch.ones(8)"),
             r"shape \(9, 3\) and targets of shape \(8,\)",
@@ -141,7 +155,7 @@ def returning(value):
         (returning("torch.randperm(200)[:99, None] / 9, [0] * 99"), "share .. samples"),
         (
             "def model(): return nn.Linear(3, 2)\n" + DATA.replace(".long()", " * 7"),
-            r"returns shape \(2,\) for a sample, but needs an output for each class: 8",
+            r"shape \(2,\) for a target of shape \(\); it needs an output for each class: 8",
         ),
     ],
     ids=lambda value: value[-25:],

@@ -4,7 +4,7 @@ A first linear or convolutional layer is linear in its weights, and it is often 
 Its output is then computed once for each player, and a coalition's is the average of those.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedquorum.learning.runner import ModelRunner, widened
+from fedquorum.learning.nests import Nest, combined
+from fedquorum.learning.runner import OUTPUTS_AT_ONCE, Answer, ModelRunner, Piece, widened
 from fedquorum.protocol.weights import GROUPS, Weights
 from fedquorum.scoring.shapley import Coalitions, Floats
 
-Worth = Callable[[Tensor], float]
+Worth = Callable[[Iterable[Answer]], float]
 """What a model's outputs on the validation data are worth."""
 
 LINEAR_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -34,28 +35,30 @@ class AverageGame:
         runner: ModelRunner,
         start: Weights,
         updates: Sequence[Weights],
-        inputs: Sequence[Tensor],
+        pieces: Iterable[Piece],
         worth: Worth,
     ) -> None:
-        self._runner, self._updates, self._inputs, self._worth = runner, updates, inputs, worth
-        self._baseline = worth(runner.outputs(start, inputs))
-        self.first_layer = _first_layer(runner, updates, inputs)
+        """`pieces` is gone through once for each coalition."""
+        self._runner, self._updates, self._pieces, self._worth = runner, updates, pieces, worth
+        self._baseline = worth(runner.answers(start, pieces))
+        self.first_layer = _first_layer(runner, updates, pieces)
         """The short cut, if the model allows it."""
 
     def __call__(self, coalitions: Coalitions) -> Floats:
         sizes = coalitions.sum(axis=1)
         filled = sizes > 0
         shares = coalitions[filled] / sizes[filled, None]
-        if self.first_layer:
+        answers: Iterable[Iterable[Answer]]
+        if short_cut := self.first_layer:
             self._runner.load(self._updates[0])
-            outputs = self.first_layer.outputs(shares)
+            _, targets, samples = short_cut.piece
+            answers = ([Answer(outputs, targets, samples)] for outputs in short_cut.outputs(shares))
         else:
-            outputs = (
-                self._runner.outputs(average(self._updates, row), self._inputs) for row in shares
-            )
+            averages = (average(self._updates, row) for row in shares)
+            answers = (self._runner.answers(each, self._pieces) for each in averages)
         worths = np.zeros(len(coalitions))
         with torch.no_grad():
-            worths[filled] = [self._worth(output) - self._baseline for output in outputs]
+            worths[filled] = [self._worth(each) - self._baseline for each in answers]
         return worths
 
 
@@ -74,7 +77,7 @@ def average(updates: Sequence[Weights], shares: Floats) -> Weights:
 class _FirstLayer:
     runner: ModelRunner
     layer: nn.Module
-    inputs: Tensor
+    piece: Piece
     activations: Tensor
     """The layer's output for each player."""
     others: Sequence[tuple[Tensor, Tensor]]
@@ -95,25 +98,32 @@ class _FirstLayer:
                 for place, tensor in zip(places, tensors, strict=True):
                     place.copy_(tensor)
                 with _answering(self.layer, activation):
-                    outputs = self.runner.model(self.inputs)
+                    outputs = self.runner.model(self.piece.inputs)
                 yield outputs.cpu()
 
 
 @torch.no_grad()
 def _first_layer(
-    runner: ModelRunner, updates: Sequence[Weights], pieces: Sequence[Tensor]
+    runner: ModelRunner, updates: Sequence[Weights], pieces: Iterable[Piece]
 ) -> _FirstLayer | None:
     """Prepare the short cut, and try it: nothing is assumed about how the model is written."""
-    layer, size = _first_linear(runner, updates[0], pieces[0])
-    size = size * sum(map(len, pieces)) // len(pieces[0])
+    if not isinstance(pieces, Sequence) or not all(_is_like(each, pieces[0]) for each in pieces):
+        return None
+    samples = sum(piece.samples for piece in pieces)
+    layer, size, outputs = _first_linear(runner, updates[0], pieces[0])
+    size = size * samples // pieces[0].samples
     if (
         layer is None
+        or not isinstance(outputs, Tensor)
+        or outputs.shape[:1] != (pieces[0].samples,)
+        or outputs[0].numel() * samples > OUTPUTS_AT_ONCE
         or any(widened(tensor) is not tensor for tensor in runner.model.parameters())
         or layer.get_parameter("weight")[0].numel() < 2 * len(updates)
         or size * len(updates) > MOST_KEPT_VALUES
     ):
         return None
-    inputs, own = torch.cat(list(pieces)), {id(tensor) for tensor in layer.parameters()}
+    whole = combined(torch.cat, pieces)._replace(samples=samples)
+    own = {id(tensor) for tensor in layer.parameters()}
     places = [
         tensor.data
         for tensor in (*runner.model.parameters(), *runner.model.buffers())
@@ -129,7 +139,7 @@ def _first_layer(
 
     with layer.register_forward_hook(record):
         for update in updates:
-            runner.outputs(update, [inputs])
+            next(runner.answers(update, [whole]))
             values.append([place.clone() for place in places])
     # The layer must be called once, on an input that no trained weight has touched.
     usable = [activation for activation in activations if activation is not None]
@@ -137,9 +147,9 @@ def _first_layer(
         return None
     stacks = (torch.stack(column) for column in zip(*values, strict=True))
     others = [pair for pair in zip(places, stacks, strict=True) if (pair[1] != pair[1][0]).any()]
-    short_cut = _FirstLayer(runner, layer, inputs, torch.stack(usable).contiguous(), others)
+    short_cut = _FirstLayer(runner, layer, whole, torch.stack(usable).contiguous(), others)
     everybody = np.full((1, len(updates)), 1 / len(updates))
-    expected = runner.outputs(average(updates, everybody[0]), [inputs])
+    expected = next(runner.answers(average(updates, everybody[0]), [whole])).outputs
     # Whatever else reads the layer's weights, such as a tied layer, then gives itself away.
     for parameter in layer.parameters():
         if parameter.requires_grad:
@@ -148,10 +158,17 @@ def _first_layer(
     return short_cut if error <= 1e-5 * expected.abs().max() else None
 
 
+def _is_like(piece: Piece, first: Piece) -> bool:
+    return all(
+        isinstance(part, Tensor) and part.shape == (piece.samples, *like.shape[1:])
+        for part, like in zip(piece[:2], first[:2], strict=True)
+    )
+
+
 def _first_linear(
-    runner: ModelRunner, update: Weights, inputs: Tensor
-) -> tuple[nn.Module | None, int]:
-    """The first linear layer that the model calls, and the size of its output."""
+    runner: ModelRunner, update: Weights, piece: Piece
+) -> tuple[nn.Module | None, int, Nest]:
+    """The first linear layer that the model calls, the size of its output, and the model's."""
     called: list[tuple[nn.Module | None, int]] = []
     hooks = [
         layer.register_forward_hook(lambda layer, _, output: called.append((layer, output.numel())))
@@ -159,11 +176,11 @@ def _first_linear(
         if type(layer) in LINEAR_LAYERS
     ]
     try:
-        runner.outputs(update, [inputs])
+        outputs = next(runner.answers(update, [piece])).outputs
     finally:
         for hook in hooks:
             hook.remove()
-    return called[0] if called else (None, 0)
+    return *(called[0] if called else (None, 0)), outputs
 
 
 @contextmanager

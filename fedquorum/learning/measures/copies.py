@@ -12,8 +12,12 @@ from math import prod
 
 import numpy as np
 import torch
+from torch.nn import functional
 
+from fedquorum.learning.kind import score_tensors
 from fedquorum.learning.measures.inspection import Inspection, Vector
+from fedquorum.learning.nests import tensors
+from fedquorum.learning.runner import Piece
 from fedquorum.scoring.shapley import Floats
 
 LEAST_COSINE = 0.5
@@ -25,6 +29,7 @@ EVEN = 4.0
 NOISE_LIKE = 2.0
 LEARNT = 4.0
 PROBE_SAMPLES = 96
+PROBE_OUTPUTS = 4096
 # Rounding is noise too. It is the whole remainder of an exact copy, and would hide that of an
 # honest update that is not far longer than it.
 ROUNDING_STEPS = 8
@@ -74,8 +79,8 @@ def _nearest(along: Floats, squares: Floats, length: float) -> int | None:
 class _Probe:
     def __init__(self, inspection: Inspection) -> None:
         self._inspection, self._start = inspection, inspection.sealed.model.parameters
-        tensors = inspection.genesis.layout.tensors
-        sizes = [prod(tensor.shape) for tensor in tensors if tensor.group == "parameters"]
+        entries = inspection.genesis.layout.tensors
+        sizes = [prod(tensor.shape) for tensor in entries if tensor.group == "parameters"]
         begin = sum(sizes[: sizes.index(max(sizes))])
         self._largest_tensor = slice(begin, begin + max(sizes))
         self._has_room = len(self._start) >= LEAST_PARAMETERS
@@ -132,14 +137,22 @@ class _Probe:
         return noise / _length(noise)
 
     @cached_property
-    def _inputs(self) -> list[torch.Tensor]:
+    def _pieces(self) -> list[Piece]:
         validation = self._inspection.validation
         spread = torch.arange(0, len(validation), max(1, len(validation) // PROBE_SAMPLES))
-        return list(self._inspection.runner.inputs(validation.subset(spread)))
+        return list(self._inspection.runner.pieces(validation.subset(spread)))
 
     def _outputs(self, change: Vector) -> torch.Tensor:
+        """A row for each sample, of at most so many of its outputs."""
         moved = replace(self._inspection.sealed.model, parameters=self._start + change)
-        return self._inspection.runner.outputs(moved, self._inputs)
+        rows = []
+        for outputs, _, _ in self._inspection.runner.answers(moved, self._pieces):
+            scores = (score_tensors(outputs) or tensors(outputs))[self._inspection.task.kind.output]
+            flat = torch.atleast_1d(scores).unsqueeze(-1).flatten(1)
+            spread = torch.linspace(0, flat.shape[1] - 1, min(flat.shape[1], PROBE_OUTPUTS))
+            rows.append(flat[:, spread.round().long().clamp(max=flat.shape[1] - 1)])
+        width = max(row.shape[1] for row in rows)
+        return torch.cat([functional.pad(row, (0, width - row.shape[1])) for row in rows])
 
 
 def _length(vector: Vector) -> float:

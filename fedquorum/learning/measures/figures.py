@@ -27,8 +27,7 @@ PERMUTATIONS = 10
 
 
 def _loss(inspection: Inspection) -> list[float]:
-    loss, targets = inspection.task.loss, inspection.validation.targets
-    return [float(loss(outputs, targets)) for outputs in inspection.outputs]
+    return [each.loss for each in inspection.assessments]
 
 
 def _stretch(inspection: Inspection) -> Floats:
@@ -60,9 +59,9 @@ def _values(inspection: Inspection, products: Floats, form: Form) -> Floats:
 
 
 def _game(inspection: Inspection, game: Game) -> AverageGame:
-    worth = worth_of(game, inspection.validation.targets, inspection.task.loss)
+    worth = worth_of(game, inspection.task.kind, inspection.task.loss)
     start = inspection.sealed.model
-    return AverageGame(inspection.runner, start, inspection.updates, inspection.inputs, worth)
+    return AverageGame(inspection.runner, start, inspection.updates, inspection.pieces, worth)
 
 
 def _shapley(inspection: Inspection, game: Game, method: Method) -> Floats:
@@ -108,6 +107,8 @@ def _krum(inspection: Inspection) -> Floats:
     neighbours = max(1, count - attackers - 2)
     return np.asarray(np.sqrt(np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)))
 
+
+BY_ACCURACY = frozenset({"leave_one_out", *(f"accuracy_{method}" for method in get_args(Method))})
 
 MEASURES: dict[str, Measure] = {
     "loss": _loss,

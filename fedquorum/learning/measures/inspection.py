@@ -1,15 +1,21 @@
 """A round's sealed updates before one validator, with the work that several figures share."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedquorum.learning.batches import Schedule
+from fedquorum.learning.evaluation import Mean, add_loss
 from fedquorum.learning.local_training import LocalTraining
-from fedquorum.learning.runner import ModelRunner
+from fedquorum.learning.measures.responses import Responses, commonest_classes
+from fedquorum.learning.nests import size_of
+from fedquorum.learning.runner import ModelRunner, Piece
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task import Task
 from fedquorum.protocol.genesis import Genesis
@@ -22,6 +28,26 @@ from fedquorum.scoring.trajectory import gram
 
 Vector = NDArray[np.floating]
 
+MOST_KEPT_VALUES = 1 << 24
+
+
+class Assessment(NamedTuple):
+    loss: float
+    rise: float
+    """The most that a wrong response has risen since the round's first model."""
+
+
+@dataclass(frozen=True)
+class _Anew:
+    runner: ModelRunner
+    samples: Samples
+    seed: int
+
+    def __iter__(self) -> Iterator[Piece]:
+        # Every update must meet the same augmentation.
+        self.runner.seed(self.seed)
+        return self.runner.pieces(self.samples)
+
 
 @dataclass(frozen=True)
 class Inspection:
@@ -30,6 +56,8 @@ class Inspection:
     task: Task
     runner: ModelRunner
     validation: Samples
+    figures: Collection[str]
+    """The names of those that are to be measured."""
 
     def seed(self, purpose: str) -> int:
         """The same for every validator, so that those with the same data attest the same."""
@@ -40,13 +68,32 @@ class Inspection:
         return list(self.sealed.updates.values())
 
     @cached_property
-    def inputs(self) -> list[Tensor]:
-        return list(self.runner.inputs(self.validation))
+    def pieces(self) -> Iterable[Piece]:
+        """The validation data, to go through many times. If it is large, each reads it anew."""
+        anew = _Anew(self.runner, self.validation, self.seed("validation"))
+        first = self.validation.batch(torch.arange(1))
+        return anew if len(self.validation) * size_of(first) > MOST_KEPT_VALUES else list(anew)
 
     @cached_property
-    def outputs(self) -> list[Tensor]:
-        """What each update predicts on the validation data."""
-        return [self.runner.outputs(update, self.inputs) for update in self.updates]
+    def assessments(self) -> list[Assessment]:
+        """Of each update, from one pass over the validation data."""
+        kind = self.task.kind
+        classes = commonest_classes(kind, (piece.targets for piece in self.pieces))
+
+        def assess(weights: Weights) -> tuple[float, Tensor]:
+            loss, responses = Mean(), Responses(kind, classes)
+            for answer in self.runner.answers(weights, self.pieces):
+                if "loss" in self.figures:
+                    add_loss(loss, answer, kind, self.task.loss)
+                if "confusion" in self.figures:
+                    responses.add(answer.outputs, answer.targets)
+            return loss.value, responses.wrong()
+
+        before = assess(self.sealed.model)[1] if "confusion" in self.figures else 0
+        return [
+            Assessment(loss, float((wrong - before).max()))
+            for loss, wrong in map(assess, self.updates)
+        ]
 
     @cached_property
     def products(self) -> Floats:

@@ -1,0 +1,41 @@
+"""Hand a batch's inputs to a model in the way that its `forward` takes them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+
+from torch import Tensor, nn
+
+from fedquorum.errors import InputError
+from fedquorum.learning.nests import Nest
+
+
+def caller(model: nn.Module) -> Callable[[Nest], Nest]:
+    """A dict goes in by name and a tuple in order, unless `forward` takes either whole."""
+    given = inspect.signature(model.forward).parameters.values()
+    kinds = {parameter.kind for parameter in given}
+    named = [each for each in given if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    names = {each.name for each in named}
+    needed = [each.name for each in named if each.default is Parameter.empty]
+
+    def call(inputs: Nest) -> Nest:
+        if isinstance(inputs, Tensor):
+            return model(inputs)
+        if isinstance(inputs, Mapping):
+            if lacking := [name for name in needed if name not in inputs]:
+                if len(needed) == 1:
+                    return model(inputs)
+                raise InputError(
+                    f"the model's forward() takes {lacking[0]}, but a batch has only "
+                    f"{', '.join(map(str, inputs))}"
+                )
+            takes_any = Parameter.VAR_KEYWORD in kinds
+            return model(**{key: inputs[key] for key in inputs if takes_any or key in names})
+        has_room = isinstance(inputs, tuple) and (
+            Parameter.VAR_POSITIONAL in kinds or len(inputs) <= len(names)
+        )
+        if has_room or (isinstance(inputs, list) and len(inputs) == len(needed) > 1):
+            return model(*inputs)
+        return model(inputs)
+
+    return call
