@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := --constraint requirements.lock
 
-.PHONY: run test test-long lint wheel schedules peers lock
+.PHONY: run test test-long lint wheel schedules fuzz peers lock
 
 run: .venv/installed
 	$(BIN)/fedquorum run examples/demo.toml
@@ -24,7 +24,10 @@ wheel: .venv/installed-dev
 	$(BIN)/pytest tests/installed.py
 
 schedules: .venv/installed
-	$(BIN)/python -m fedquorum.sim.schedules --count 100000
+	$(BIN)/python -m fedquorum.sim.schedules --count 200000
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzz .fuzz_cache -max_total_time=600
 
 peers: .peers/flower/installed .peers/pydvl/installed
 

@@ -24,3 +24,12 @@ class RunError(FedquorumError):
 
 class RuleError(FedquorumError):
     """A message, update or block breaks the protocol's rules."""
+
+
+class BlockError(RuleError):
+    """It names the field of a block that breaks a rule, and the device if it concerns one."""
+
+    def __init__(self, field: str, message: str, device: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.device = device

@@ -9,13 +9,11 @@ from msgspec import Struct
 from fedquorum.audit.history import Row, history
 from fedquorum.audit.source import Source
 from fedquorum.chain.blocks import Certified, seal_height, settle_height
-from fedquorum.chain.ledger import headers_in
-from fedquorum.chain.spec import ChainSpec
 from fedquorum.errors import InputError, RuleError
 from fedquorum.node.events import EventReader, Rejected
-from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.messages import Kind
-from fedquorum.protocol.records import Attestation, Figures
+from fedquorum.protocol.reasons import in_words
+from fedquorum.protocol.records import Figures
 from fedquorum.protocol.settlement import medians
 from fedquorum.scoring.fixed import ONE
 
@@ -34,6 +32,8 @@ class BlockFacts(Struct, frozen=True):
     view: int
     """How many leaders were replaced before it committed."""
     signers: tuple[str, ...]
+    replaced: tuple[str, ...]
+    """The leaders of the views before that."""
 
 
 class UpdateFacts(Struct, frozen=True):
@@ -82,27 +82,25 @@ def _explain_round(
     spec = source.spec
     indices = {member.name: index for index, member in enumerate(spec.genesis.members)}
     seal, settle = source.block(seal_height(number)), source.block(settle_height(number))
-    blocks = _facts(spec, seal), _facts(spec, settle)
-    headers, settlement = headers_in(seal.block.messages), settle.block.settlement
+    blocks = _facts(source, seal), _facts(source, settle)
+    headers, settlement = seal.block.headers(), settle.block.settlement
     places = {device: place for place, device in enumerate(headers)}
     spec.check_quorum(settle.block.messages, Kind.ATTESTATION, settle_height(number))
-    attested = {
-        spec.name(message.sender): decode(message.body, Attestation).figures
-        for message in settle.block.messages
-    }
+    attested = {spec.name(v): each.figures for v, each in settle.block.attestations().items()}
     shapes = {tuple((name, len(each[name])) for name in sorted(each)) for each in attested.values()}
     if len(shapes) > 1 or any(length != len(headers) for _, length in shapes.pop()):
         raise RuleError("its attestations do not fit its seal")
     if settlement is None or len(settlement.outcomes) != len(indices):
         raise RuleError("it has no outcome for each member")
     middle = medians(list(attested.values()))
+    reasons = in_words(settlement.reasons, spec.genesis.parts)
     for row in rows:
         device = indices[row.device]
         outcome, header = settlement.outcomes[device], headers.get(device)
         criteria = zip(CRITERIA.items(), outcome.criteria, strict=True)
         yield Explanation(
             row,
-            outcome.reason,
+            reasons[device],
             rejections.get((number, device), {}),
             UpdateFacts(header.update, header.size, header.loss / ONE) if header else None,
             {name: _at(each, places[device]) for name, each in attested.items() if header},
@@ -117,14 +115,18 @@ def _at(figures: Figures, place: int) -> dict[str, float]:
     return {name: figures[name][place] / ONE for name in sorted(figures)}
 
 
-def _facts(spec: ChainSpec, certified: Certified) -> BlockFacts:
+def _facts(source: Source, certified: Certified) -> BlockFacts:
+    spec = source.spec
     spec.check_certificate(certified)
     block, commits = certified.block, certified.commits
     if block.proposer not in spec.validators:
         raise RuleError("its proposer is no validator")
     leader, signers = spec.name(block.proposer), (spec.name(vote.sender) for vote in commits)
+    view = commits[0].view
+    parent = source.block(block.height - 1).block if view and block.height > 1 else None
+    replaced = tuple(map(spec.name, sorted(spec.leaders(parent)[:view])))
     return BlockFacts(
-        block.height, block.digest, block.evm_hash, leader, commits[0].view, tuple(signers)
+        block.height, block.digest, block.evm_hash, leader, view, tuple(signers), replaced
     )
 
 

@@ -11,7 +11,7 @@ from fedquorum.protocol.weights import Weights
 
 def committed_model(run: RunFolder, round_number: int | None) -> tuple[int, dict[str, Tensor]]:
     """The given round's model, or the latest, checked against its certificate and its hash."""
-    genesis = run.spec.geneses[0]
+    genesis = run.spec.genesis
     with run.longest_chain() as store:
         latest = store.height // 2
         round_number = latest if round_number is None else round_number

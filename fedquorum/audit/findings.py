@@ -7,8 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fedquorum.audit.client import ServerError
-from fedquorum.errors import FedquorumError, InputError, RuleError
-from fedquorum.protocol.differences import SettlementError
+from fedquorum.errors import BlockError, FedquorumError, InputError, RuleError
 
 Verdict = Literal["verified", "partial", "unfinished", "truncated", "disputed", "faulty"]
 
@@ -86,7 +85,7 @@ def checking(
         yield
     except ServerError:
         raise
-    except SettlementError as error:
+    except BlockError as error:
         raise FaultError(Fault(error.field, str(error), round_number, error.device, copy)) from None
     except (RuleError, InputError) as error:
         raise FaultError(Fault(field, str(error), round_number, device, copy)) from None

@@ -88,7 +88,7 @@ def to_csv(rows: Iterable[Row]) -> str:
 
 def _rounds(source: Source, round_number: int | None) -> range:
     height = source.height
-    if height > source.spec.last_height:
+    if height > 2 * source.last_round(height):
         raise InputError(f"{source.name} is damaged: it has more blocks than its genesis allows")
     settled = range(1, height // 2 + 1)
     if round_number is None:

@@ -5,7 +5,6 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from fedquorum.chain.blocks import round_of
-from fedquorum.chain.ledger import headers_in
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.errors import InputError, RuleError
@@ -44,14 +43,14 @@ def prune(path: Path, keep: int) -> Pruned:
 
 def _old_updates(spec: ChainSpec, store: Store, through: int) -> set[str]:
     """An update can have the bytes of a model, or of a later update, and then it stays."""
-    old, needed = set(), {spec.geneses[0].start.model, spec.genesis.frozen}
+    old, needed = set(), {spec.genesis.start.model, spec.genesis.frozen}
     for height, certified in enumerate(store.blocks(), 1):
         block = certified.block
         try:
             spec.check_certificate(certified)
             if block.height != height:
                 raise RuleError("it is out of place")
-            headers = {} if block.settlement else headers_in(block.messages)
+            headers = {} if block.settlement else block.headers()
         except RuleError as error:
             raise InputError(f"block {height} of {store.name} is damaged: {error}") from None
         updates = {header.update for header in headers.values()}

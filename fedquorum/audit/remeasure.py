@@ -30,7 +30,7 @@ def measure_with(
     fixed = {
         "nodes": len(genesis.members),
         "seed": genesis.seed,
-        "network.validators": genesis.validators,
+        "network.validators": len(genesis.validators),
     }
     config = override(config, fixed)
     task = load_task(config)

@@ -19,7 +19,7 @@ from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import Log
 from fedquorum.errors import InputError, RuleError, RunError
 from fedquorum.node.folder import RunFolder
-from fedquorum.protocol.encoding import decode, hash_of
+from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.weights import Layout
 
 # Half of what a server gives in one answer.
@@ -67,6 +67,10 @@ class Source(ABC):
     @abstractmethod
     def blob(self, blob_hash: str) -> bytes | None:
         """None if it is not there; `RunError` if it does not have its hash."""
+
+    def last_round(self, height: int) -> int:
+        """The run's last round, as its amendments up to this height have it."""
+        return self.spec.chain_state_after(self.block(height).block if height else None).last_round
 
     def paged_logs(self, first: int, last: int, topics: Topics, per_block: int) -> Iterator[Log]:
         """`per_block` is the most logs of one block that can match."""
@@ -159,7 +163,7 @@ class RemoteSource(Source):
         if text is None:
             raise InputError(f"{self.name} holds no block {height}")
         try:
-            return decode(_bytes(text), Certified)
+            return Certified.from_bytes(_bytes(text))
         except RuleError as error:
             raise InputError(f"block {height} of {self.name} is damaged: {error}") from None
 

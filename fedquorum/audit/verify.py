@@ -11,7 +11,13 @@ from fedquorum.audit.findings import Fault, FaultError, Findings, Offence, Verdi
 from fedquorum.audit.replay import Replay
 from fedquorum.audit.source import RemoteSource, is_url
 from fedquorum.audit.verify_blobs import BlobCheck
-from fedquorum.audit.verify_chain import Copy, agreed_block, check_stored, open_copies
+from fedquorum.audit.verify_chain import (
+    Copy,
+    agreed_block,
+    check_nothing_else,
+    check_stored,
+    open_copies,
+)
 from fedquorum.audit.verify_figures import BY_ARRIVAL, MakeMeasure, Remeasuring
 from fedquorum.audit.verify_genesis import check_identity, check_start
 from fedquorum.audit.verify_logs import Logged, proven_offences, read_logs
@@ -81,7 +87,7 @@ class _Audit:
 
     def carry_out(self, make_measure: MakeMeasure | None) -> None:
         spec, run, ledger = self._spec, self._run, self._ledger
-        first = spec.geneses[0]
+        first = spec.genesis
         with checking("genesis"):
             check_identity(spec, self._pinned)
         if self._parts_file and first.parts_code is None:
@@ -90,7 +96,7 @@ class _Audit:
         if strategy:
             self._figures = strategy.figures
             with checking("genesis"):
-                check_start(first, self._parts_file)
+                check_start(first, strategy)
         if run:
             # Logs first, so that in a run that is going they are never ahead of the chains.
             self._logged = read_logs(run)
@@ -111,6 +117,8 @@ class _Audit:
                     check_stored(copy, height, execution)
             self._height, self._digest = height, ledger.parent
         self._check_devices_ahead()
+        for copy in self._copies:
+            check_nothing_else(copy)
         blobs.check_rest()
         self._offences = proven_offences(spec, self._logged)
 
@@ -124,7 +132,7 @@ class _Audit:
             verdict="faulty" if fault else self._verdict(),
             genesis=self._spec.hash,
             rounds=self._height // 2,
-            planned_rounds=self._spec.genesis.rounds,
+            planned_rounds=self._ledger.last_round,
             last_block=self._digest,
             fault=fault,
             offences=self._offences,
@@ -143,8 +151,10 @@ class _Audit:
         far_off = self._remeasuring.far_off if self._remeasuring else ()
         if any(each.validator is None for each in far_off):
             return "disputed"
+        if self._furthest > self._height:
+            return "truncated"
         if not self._ledger.finished:
-            return "truncated" if self._furthest > self._height else "unfinished"
+            return "unfinished"
         return "partial" if self._lacks_parts or self._pruned else "verified"
 
     def _checked(self) -> Iterator[str]:

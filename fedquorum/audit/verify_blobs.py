@@ -28,7 +28,7 @@ class BlobCheck:
         self._complete = [
             copy.folder.blobs
             for copy in copies
-            if copy.folder and copy.executes and copy.height == source.spec.last_height
+            if copy.folder and copy.executes and _is_complete(copy)
         ]
 
     def find(
@@ -63,6 +63,13 @@ class BlobCheck:
         """Blobs that no block names, such as late updates."""
         for file in self._damaged.values():
             raise FaultError(Fault("blob", DAMAGED, copy=str(file)))
+
+
+def _is_complete(copy: Copy) -> bool:
+    try:
+        return copy.height == 2 * copy.source.last_round(copy.height)
+    except InputError:
+        return False  # The replay names the damaged block.
 
 
 def _damaged_files(run: RunFolder) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from fedquorum.chain.blocks import Certified, round_of
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.store import Store
+from fedquorum.chain.validity import check_link
 from fedquorum.contracts.bindings import Log, word
 from fedquorum.errors import RuleError
 from fedquorum.node.folder import NodeFolder, RunFolder
@@ -48,7 +49,7 @@ def agreed_block(copies: Sequence[Copy], ledger: Ledger) -> Certified:
         if certified == agreed:
             continue
         with checking("link", round_of(height), copy=name):
-            ledger.check_link(certified.block)
+            check_link(ledger, certified.block)
         with checking("certificate", round_of(height), copy=name):
             ledger.spec.check_certificate(certified)
         with checking("proposer", round_of(height), copy=name):
@@ -64,8 +65,7 @@ def agreed_block(copies: Sequence[Copy], ledger: Ledger) -> Certified:
 def _check_turn(certified: Certified, ledger: Ledger) -> None:
     """A block that was prepared in one view may commit in a later one."""
     spec, proposer = ledger.spec, certified.block.proposer
-    views = range(min(certified.commits[0].view + 1, len(spec.validators)))
-    if all(spec.leader(ledger.height, view) != proposer for view in views):
+    if proposer not in ledger.leaders[: certified.commits[0].view + 1]:
         raise RuleError(f"it was not the turn of {spec.name(proposer)} to propose it")
 
 
@@ -88,6 +88,14 @@ def check_stored(copy: Copy, height: int, execution: Execution) -> None:
             raise FaultError(Fault("logs", message, number, name, source.name))
     if isinstance(source, FolderSource):
         _check_evm_data(source.store, height, execution)
+
+
+def check_nothing_else(copy: Copy) -> None:
+    """Events and EVM headers can be stored for heights that have no block, or emit nothing."""
+    source = copy.source
+    with checking("logs", copy=source.name):
+        if source.store.has_strays() if isinstance(source, FolderSource) else source.logs(0, 0):
+            raise RuleError("it holds events or EVM headers that belong to no block")
 
 
 def _device_of_difference(stored: Sequence[Log], expected: Sequence[Log]) -> int | None:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from fedquorum.audit.findings import Offence, checking
 from fedquorum.chain.blocks import round_of
-from fedquorum.chain.consensus.pbft import VOTES
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.errors import RuleError
 from fedquorum.node.events import Committed, EventReader, Evidence
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import decode
-from fedquorum.protocol.messages import Kind, Signed
+from fedquorum.protocol.messages import VOTES, Kind, Signed
+from fedquorum.protocol.records import Attestation
 
 # An honest member signs many different receipts, statuses and chunks at one height.
 SIGNED_ONCE = {*VOTES, Kind.UPDATE, Kind.ATTESTATION}
@@ -56,4 +56,14 @@ def _prove(spec: ChainSpec, evidence: Evidence) -> Offence:
         raise RuleError("its messages are not of the member and kind that it names")
     if first.kind not in SIGNED_ONCE or first.body == second.body:
         raise RuleError("its messages do not conflict")
+    # A validator that was upgraded in the middle of a round attests once under each protocol.
+    if spec.genesis.protocol == 1 and _is_attestation(first) != _is_attestation(second):
+        raise RuleError("its messages are of different protocols")
     return Offence(spec.name(first.sender), kind, round_of(first.height))
+
+
+def _is_attestation(message: Signed) -> bool:
+    try:
+        return bool(decode(message.body, Attestation))
+    except RuleError:
+        return False

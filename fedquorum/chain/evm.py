@@ -14,9 +14,9 @@ from fedquorum.chain.keys import Key
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
-from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, keccak256
+from fedquorum.contracts.bindings import LEDGER, Log, keccak256
 from fedquorum.errors import InputError, RuleError
-from fedquorum.protocol.encoding import Decoded
+from fedquorum.protocol.encoding import PROTOCOL, Decoded
 
 # These imports raise the recursion limit so far that deeply nested input would crash Python.
 # The contracts call two deep and no other code is ever run, so the usual limit is enough.
@@ -59,36 +59,20 @@ class Evm:
     """Works on top of the store's head, wherever that is, and stores nothing itself."""
 
     def __init__(self, spec: ChainSpec, store: Store) -> None:
-        genesis = spec.geneses[0]
-        if genesis.contracts != bindings.CODE_HASH:
+        genesis = spec.genesis
+        contracts = bindings.contracts_of(genesis.protocol)
+        if genesis.contracts != contracts.code_hash:
             raise InputError(
                 f"the genesis names the contracts {genesis.contracts}, "
-                f"but this version of fedquorum has {bindings.CODE_HASH}"
+                f"but this version of fedquorum has {contracts.code_hash}"
             )
         # Above the ids of public chains, and exact in JavaScript's numbers.
         self.chain_id = 2**40 + int(spec.hash[:10], 16)
-        self._genesis, self._store = genesis, store
+        self._genesis, self._genesis_hash, self._store = genesis, spec.hash, store
 
-        addresses = [member.address for member in genesis.members]
-        deployments = {
-            MEMBERSHIP.address: bindings.membership_deployment(
-                spec.hash, genesis.validators, addresses
-            ),
-            LEDGER.address: bindings.ledger_deployment(genesis.start.model),
-        }
-        draft = self._draft(0, extra_data=bytes.fromhex(spec.hash))
-        nodes = _Nodes(store, {})
-        with self._state(nodes, draft) as state:
-            for address, code in deployments.items():
-                message = Message(
-                    2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
-                )
-                state.computation_class.apply_create_message(
-                    state, message, _free_context(state, _NOBODY)
-                ).raise_if_error()
-            state.persist()
+        nodes, draft = _Nodes(store, {}), self._draft(0, extra_data=bytes.fromhex(spec.hash))
+        self._first_header = self._deploy(genesis.protocol, nodes, draft)
         self._first_nodes = nodes.writes
-        self._first_header = draft.copy(state_root=state.state_root)
         if store.height and self.header(1).parent_hash != self._first_header.hash:
             raise InputError(f"{store.name} holds the chain of another genesis")
 
@@ -101,10 +85,18 @@ class Evm:
         return bytes(rlp.encode([*fields, 35 + 2 * self.chain_id + signature[64], r, s]))
 
     def execute(
-        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes
+        self,
+        proposer: int,
+        transaction: bytes,
+        calldata: bytes,
+        extra: bytes,
+        upgrade: bool = False,
     ) -> Execution:
-        """Run the next block. Raise `RuleError` unless the transaction is the expected one."""
-        if not 0 <= proposer < self._genesis.validators:
+        """Run the next block. Raise `RuleError` unless the transaction is the expected one.
+
+        With `upgrade`, today's contracts first replace the earlier ones, and keep their storage.
+        """
+        if proposer not in self._genesis.validators:
             raise RuleError(f"the proposer {proposer} is no validator")
         if len(extra) != 32:
             raise RuleError("a block's extra data must be 32 bytes")
@@ -118,6 +110,8 @@ class Evm:
             extra_data=extra,
         )
         nodes = _Nodes(self._store, self._first_nodes)
+        if upgrade:
+            draft = self._deploy(PROTOCOL, nodes, draft)
         with self._state(nodes, draft) as state:
             checked = self._check(transaction, sender, state.get_nonce(sender), calldata)
             computation = state.apply_transaction(checked)
@@ -209,6 +203,19 @@ class Evm:
         if computation.is_error:
             raise _failure(computation)
         return computation
+
+    def _deploy(self, protocol: int, nodes: "_Nodes", draft: BlockHeaderAPI) -> BlockHeaderAPI:
+        deployments = bindings.contracts_of(protocol).deployments(self._genesis_hash, self._genesis)
+        with self._state(nodes, draft) as state:
+            for address, code in deployments.items():
+                message = Message(
+                    2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
+                )
+                state.computation_class.apply_create_message(
+                    state, message, _free_context(state, _NOBODY)
+                ).raise_if_error()
+            state.persist()
+        return draft.copy(state_root=state.state_root)
 
     def _state_after(self, height: int) -> AbstractContextManager[StateAPI]:
         return self._state(_Nodes(self._store, self._first_nodes), self.header(height))

@@ -1,10 +1,12 @@
-"""The head of the chain, and the rules that the next block must keep.
+"""The head of a chain: what the next block starts from, how it is built, and how it is stored.
 
-Validators, devices, the simulator and the auditor all follow the chain through this class.
+`validity.validate_block` decides whether a block may follow.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Block, Certified, is_seal
 from fedquorum.chain.execution import Execution
@@ -12,15 +14,11 @@ from fedquorum.chain.keys import Key
 from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import seal_call, settle_call
-from fedquorum.errors import RuleError
-from fedquorum.protocol.encoding import decode, encode, hash_of
-from fedquorum.protocol.messages import Kind, Signed
-from fedquorum.protocol.records import Attestation, Figures, Outcome, Settlement, UpdateHeader
-from fedquorum.protocol.settlement import check_figures, settle, with_model
-from fedquorum.protocol.strategy import Strategy
-
-BuildModel = Callable[[Sequence[Outcome]], str | None]
-"""Aggregates the sealed updates and returns the model's hash, or None if it stays as it was."""
+from fedquorum.protocol.chain_state import ChainState, after_attestations, after_leaders
+from fedquorum.protocol.encoding import PROTOCOL, encode, hash_of
+from fedquorum.protocol.messages import Signed
+from fedquorum.protocol.records import Settlement
+from fedquorum.protocol.round import Headers
 
 
 class Machine(Protocol):
@@ -29,8 +27,16 @@ class Machine(Protocol):
     def sign(self, key: Key, calldata: bytes) -> bytes: ...
 
     def execute(
-        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes
+        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes, upgrade: bool
     ) -> Execution: ...
+
+
+class Content(NamedTuple):
+    """What a leader chooses for a block."""
+
+    messages: Sequence[Signed]
+    settlement: Settlement | None = None
+    approvals: Sequence[Signed] = ()
 
 
 class Ledger:
@@ -38,131 +44,96 @@ class Ledger:
         """Take up the chain in `store`. Only those who build or execute blocks need a machine."""
         self.spec = spec
         self.store = store
-        self._machine = machine
+        self.machine = machine
         self.height = 1
         """The height of the next block."""
         self.parent = spec.hash
-        self.state = spec.geneses[0].start
-        self.sealed: Mapping[int, UpdateHeader] = {}
+        self.protocol = spec.genesis.protocol
+        self.state = spec.genesis.start
+        self.chain_state = spec.chain_state_after(None)
+        self.leaders = spec.leaders(None)
+        self.sealed: Headers = {}
         """The updates of the round that is waiting to be settled."""
         for certified in store.blocks(max(1, store.height - 1)):
             self._move_to(certified.block)
 
     @property
+    def last_round(self) -> int:
+        return self.chain_state.last_round
+
+    @property
     def finished(self) -> bool:
-        return self.height > self.spec.last_height
+        """Whether only an amendment could add a block."""
+        return self.height > 2 * self.last_round
 
     @property
     def sealing(self) -> bool:
         return is_seal(self.height)
 
-    def header_of(self, message: Signed) -> UpdateHeader:
-        """Read an update's header, which must belong to this round."""
-        header = decode(message.body, UpdateHeader)
-        name = self.spec.name(message.sender)
-        if message.sender not in self.state.invited:
-            raise RuleError(f"{name} was not invited")
-        if (header.round, header.parent_model) != (self.state.round, self.state.model):
-            raise RuleError(f"the update of {name} starts from another round or model")
-        return header
-
-    def figures_of(self, message: Signed, strategy: Strategy) -> Figures:
-        """Read an attestation, which must cover this round's seal in full."""
-        attestation = decode(message.body, Attestation)
-        if attestation.seal != self.parent:
-            name = self.spec.name(message.sender)
-            raise RuleError(f"the attestation of {name} is for another seal")
-        check_figures(strategy, attestation.figures, len(self.sealed))
-        return attestation.figures
-
-    def check_link(self, block: Block) -> None:
-        if block.height != self.height or self.finished:
-            raise RuleError(f"it has height {block.height}, which is not the next one")
-        if block.parent != self.parent:
-            raise RuleError("its parent link is wrong")
-        if block.proposer not in self.spec.validators:
-            raise RuleError("its proposer is no validator")
-        if (block.settlement is None) != self.sealing:
-            raise RuleError("it is the wrong kind of block for its height")
-        era = self.spec.era(self.height)
-        if era != self.spec.era(self.height - 1):
-            genesis = self.spec.geneses[era]
-            carried = genesis.extends and genesis.extends.block
-            if (carried, genesis.start) != (self.parent, self.state):
-                raise RuleError("the extension of the genesis does not carry on this chain")
-
-    def check_seal(self, block: Block) -> dict[int, UpdateHeader]:
-        self.spec.check_signers(block.messages, Kind.UPDATE, self.height)
-        return {message.sender: self.header_of(message) for message in block.messages}
-
-    def settlement_from(
-        self, attestations: Sequence[Signed], strategy: Strategy, build_model: BuildModel
-    ) -> Settlement:
-        """The one settlement that these attestations allow."""
-        self.spec.check_quorum(attestations, Kind.ATTESTATION, self.height)
-        figures = [self.figures_of(message, strategy) for message in attestations]
-        settlement = settle(self.spec.genesis, strategy, self.state, self.sealed, figures)
-        model = build_model(settlement.outcomes)
-        return settlement if model is None else with_model(settlement, self.state, model)
-
-    def build(
-        self, signer: Signer, messages: Sequence[Signed], settlement: Settlement | None = None
-    ) -> tuple[Block, Execution]:
-        assert self._machine
-        messages = tuple(messages)
-        calldata = self._calldata(messages, settlement)
-        transaction = self._machine.sign(signer.key, calldata)
-        execution = self._machine.execute(signer.index, transaction, calldata, _root(messages))
-        block = Block(
-            self.height,
-            self.parent,
-            signer.index,
-            messages,
-            settlement,
-            transaction,
-            execution.block_hash,
-            execution.state_root,
+    def build(self, signer: Signer, content: Content) -> tuple[Block, Execution]:
+        assert self.machine
+        held = (
+            tuple(content.messages),
+            tuple(content.approvals),
+            content.settlement,
+            self.chain_state,
         )
-        return block, execution
+        block = Block(PROTOCOL, self.height, self.parent, signer.index, *held, b"", "", "")
+        block = replace(
+            block,
+            chain_state=self.chain_state_after(block),
+            transaction=self.machine.sign(signer.key, self._calldata(block)),
+        )
+        execution = self.execute(block)
+        hashes = {"evm_hash": execution.block_hash, "state_root": execution.state_root}
+        return replace(block, **hashes), execution
+
+    def chain_state_after(self, block: Block) -> ChainState:
+        """What the next block must hold, whatever it does hold."""
+        validators, number = self.spec.validators, self.state.round
+        state = after_leaders(
+            self.chain_state,
+            self.leaders[: self.leaders.index(block.proposer)],
+            number,
+            self.spec.genesis.constants,
+            most=len(validators) - validators.quorum,
+        )
+        if amendment := block.amendment:
+            return replace(state, last_round=amendment.last_round)
+        if block.settlement is None:
+            return state
+        attestations, witnesses = list(block.attestations().values()), validators.tolerated + 1
+        return after_attestations(
+            state, attestations, self.sealed, number, len(validators), witnesses
+        )
 
     def execute(self, block: Block) -> Execution:
         """Run the block's transaction, which must record exactly what the block decides."""
-        assert self._machine
-        calldata = self._calldata(block.messages, block.settlement)
-        execution = self._machine.execute(
-            block.proposer, block.transaction, calldata, _root(block.messages)
+        assert self.machine
+        # The extra data ties the EVM block to the signed messages that it follows from.
+        extra = bytes.fromhex(hash_of(encode(block.messages + block.approvals)))
+        upgrade = block.protocol > self.protocol
+        return self.machine.execute(
+            block.proposer, block.transaction, self._calldata(block), extra, upgrade
         )
-        if execution.state_root != block.state_root:
-            raise RuleError("its state root is wrong")
-        if execution.block_hash != block.evm_hash:
-            raise RuleError("its EVM block hash is wrong")
-        return execution
 
-    def append(self, certified: Certified, execution: Execution | None = None) -> None:
-        """Store a block whose certificate is known to hold, executing it if that is not done."""
-        self.check_link(certified.block)
-        if execution is None and self._machine:
-            execution = self.execute(certified.block)
+    def append(self, certified: Certified, execution: Execution | None) -> None:
+        """Store a block that has passed `validate_block`, and whose certificate holds."""
         self.store.append(certified, execution)
         self._move_to(certified.block)
 
     def _move_to(self, block: Block) -> None:
-        self.height, self.parent = block.height + 1, block.digest
+        self.height, self.parent, self.protocol = block.height + 1, block.digest, block.protocol
+        self.chain_state, self.leaders = (
+            self.spec.chain_state_after(block),
+            self.spec.leaders(block),
+        )
         if block.settlement:
             self.state, self.sealed = block.settlement.following, {}
         else:
-            self.sealed = headers_in(block.messages)
+            self.sealed = block.headers()
 
-    def _calldata(self, messages: Sequence[Signed], settlement: Settlement | None) -> bytes:
-        if settlement:
-            return settle_call(self.state.round, settlement)
-        return seal_call(self.state.round, headers_in(messages))
-
-
-def headers_in(messages: Sequence[Signed]) -> dict[int, UpdateHeader]:
-    return {message.sender: decode(message.body, UpdateHeader) for message in messages}
-
-
-def _root(messages: Sequence[Signed]) -> bytes:
-    """Ties the EVM block, through its extra data, to the signed messages that it follows from."""
-    return bytes.fromhex(hash_of(encode(messages)))
+    def _calldata(self, block: Block) -> bytes:
+        if block.settlement:
+            return settle_call(self.state.round, block.settlement)
+        return seal_call(self.state.round, block.headers(), block.amendment)

@@ -1,17 +1,20 @@
-"""A run's genesis with its extensions: who is a member, and which signatures count where."""
+"""A run's genesis, and what follows from it alone: its identity, limits and valid signatures."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 
-from fedquorum.chain.blocks import Certified, round_of
+from fedquorum.chain.blocks import Block, Certified, round_of
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.chain.keys import Key, signer_of
 from fedquorum.errors import RuleError
-from fedquorum.protocol.encoding import hash_of
-from fedquorum.protocol.genesis import Extension, Genesis
+from fedquorum.protocol.chain_state import ChainState
+from fedquorum.protocol.encoding import PROTOCOL, hash_of
+from fedquorum.protocol.format1 import genesis as format1
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.limits import Limits
 from fedquorum.protocol.messages import Kind, Signed, signing_digest
-from fedquorum.protocol.records import RoundState
 
 
 def genesis_document(genesis: Genesis) -> bytes:
@@ -20,43 +23,31 @@ def genesis_document(genesis: Genesis) -> bytes:
 
 class ChainSpec:
     def __init__(self, documents: Sequence[bytes]) -> None:
-        """Read the first genesis and then each extension, as JSON."""
+        """Read the genesis, as JSON. In format 1, one more follows for each extension."""
         self.documents = tuple(documents)
         try:
-            self.geneses = [msgspec.json.decode(text, type=Genesis) for text in documents]
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            tables = [msgspec.json.decode(text, type=dict[str, Any]) for text in documents]
+            # The document is hashed, not the struct, which may gain defaults in a later release.
+            self.hashes = [hash_of(msgspec.json.encode(each, order="sorted")) for each in tables]
+            self.genesis, self.eras = _read(tables, self.hashes)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise RuleError(f"malformed genesis: {error}") from None
-        # The document is hashed, not the struct, which may gain defaults in a later release.
-        self.hashes = [
-            hash_of(msgspec.json.encode(msgspec.json.decode(text), order="sorted"))
-            for text in documents
-        ]
-        for era, later in enumerate(self.geneses[1:]):
-            block = later.extends.block if later.extends else ""
-            earlier = self.geneses[era]
-            expected = _extension(earlier, self.hashes[era], block, later.start, later.rounds)
-            if later != expected or later.rounds <= earlier.rounds:
-                raise RuleError(f"extension {era + 1} does not carry on the genesis before it")
         self.hash = self.hashes[0]
         """The run's identity."""
-        self.genesis = self.geneses[-1]
-        """The latest genesis: it differs from the first only in its rounds and its start."""
-        self.validators = ValidatorSet(range(self.genesis.validators))
-        self.largest_message = 1 << 22
-        """In bytes. No valid message of this run is longer."""
-        self.last_height = 2 * self.genesis.rounds
+        self.validators = ValidatorSet(self.genesis.validators)
+        self.limits = Limits(self.genesis)
+        self.largest_message = self.limits.message
 
-    def extended(self, last_block: str, state: RoundState, rounds: int) -> "ChainSpec":
-        genesis = _extension(self.genesis, self.hashes[-1], last_block, state, rounds)
-        return ChainSpec([*self.documents, genesis_document(genesis)])
+    def chain_state_after(self, block: Block | None) -> ChainState:
+        """None stands for the genesis. Before protocol 2, no block changed the state."""
+        if block and block.protocol > 1:
+            return block.chain_state
+        return ChainState(self.eras[-1].last_round if self.eras else self.genesis.rounds)
 
-    def era(self, height: int) -> int:
-        """The index of the genesis that governs a height."""
-        round_number = round_of(height)
-        for index, genesis in enumerate(self.geneses):
-            if round_number <= genesis.rounds:
-                return index
-        return len(self.geneses) - 1
+    def leaders(self, parent: Block | None) -> tuple[int, ...]:
+        """The leader of each view of the next block; later views go round again."""
+        height = parent.height + 1 if parent else 1
+        return self.chain_state_after(parent).leaders(self.validators.rotation(height))
 
     def name(self, member: int) -> str:
         return self.genesis.members[member].name
@@ -64,15 +55,19 @@ class ChainSpec:
     def names(self, members: Iterable[int]) -> str:
         return ", ".join(self.name(member) for member in sorted(members))
 
-    def leader(self, height: int, view: int) -> int:
-        return self.validators.rotation(height)[view % len(self.validators)]
+    def signing_hash(self, height: int) -> str:
+        """The hash of the genesis that signatures at this height cover."""
+        for era in self.eras:
+            if round_of(height) <= era.last_round:
+                return era.hash
+        return self.hashes[-1]
 
     def is_authentic(self, message: Signed) -> bool:
         members = self.genesis.members
         if message.sender >= len(members):
             return False
         digest = signing_digest(
-            self.hashes[self.era(message.height)],
+            self.signing_hash(message.height),
             message.kind,
             message.height,
             message.view,
@@ -128,14 +123,18 @@ class Signer:
     def sign(
         self, kind: Kind, height: int, body: bytes, view: int = 0, proof: bytes = b""
     ) -> Signed:
-        genesis_hash = self.spec.hashes[self.spec.era(height)]
+        genesis_hash = self.spec.signing_hash(height)
         digest = signing_digest(genesis_hash, kind, height, view, self.index, body)
         return Signed(kind, height, view, self.index, body, self.key.sign(digest), proof)
 
 
-def _extension(
-    genesis: Genesis, genesis_hash: str, block: str, state: RoundState, rounds: int
-) -> Genesis:
-    return msgspec.structs.replace(
-        genesis, rounds=rounds, start=state, extends=Extension(genesis_hash, block)
-    )
+def _read(
+    tables: Sequence[dict[str, Any]], hashes: Sequence[str]
+) -> tuple[Genesis, Sequence[format1.Era]]:
+    if "protocol" not in tables[0]:
+        return format1.read(tables, hashes)
+    if tables[0]["protocol"] != PROTOCOL:
+        raise RuleError(f"its genesis is not of protocol {PROTOCOL}; upgrade fedquorum")
+    if len(tables) > 1:
+        raise RuleError("it has more than one genesis")
+    return msgspec.convert(tables[0], Genesis), ()

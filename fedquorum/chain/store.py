@@ -5,12 +5,11 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from fedquorum.chain.blocks import Certified
+from fedquorum.chain.blocks import Block, Certified
 from fedquorum.chain.database import Database
 from fedquorum.chain.execution import Execution
 from fedquorum.contracts.bindings import Log
 from fedquorum.errors import InputError, RuleError
-from fedquorum.protocol.encoding import decode, encode
 
 # Every event of the ledger has its signature, then the round, then perhaps the device.
 _TOPICS = 3
@@ -60,12 +59,18 @@ class Store:
     def height(self) -> int:
         return self._database.rows(tuple[int], "SELECT ifnull(max(height), 0) FROM blocks")[0][0]
 
-    def block(self, height: int) -> Certified:
+    def head(self) -> Block | None:
+        return self.block(height).block if (height := self.height) else None
+
+    def encoded_block(self, height: int) -> bytes:
         content = self._bytes("SELECT certified FROM blocks WHERE height = ?", height)
         if content is None:
             raise InputError(f"{self.name} holds no block {height}")
+        return content
+
+    def block(self, height: int) -> Certified:
         try:
-            return decode(content, Certified)
+            return Certified.from_bytes(self.encoded_block(height))
         except RuleError as error:
             raise InputError(f"block {height} of {self.name} is damaged: {error}") from None
 
@@ -84,7 +89,7 @@ class Store:
         if execution and execution.block_hash != certified.block.evm_hash:
             raise RuleError(f"block {height} names another EVM block than the one executed")
         with self._database.transaction() as writer:
-            writer.execute("INSERT INTO blocks VALUES (?, ?)", (height, encode(certified)))
+            writer.execute("INSERT INTO blocks VALUES (?, ?)", (height, certified.to_bytes()))
             if execution is None:
                 return
             hashes = (bytes.fromhex(execution.block_hash), execution.transaction_hash)
@@ -162,6 +167,12 @@ class Store:
             [*values, -1 if limit is None else limit],
         )
         return [Log(row[0], row[1], row[2], tuple(filter(None, row[4:])), row[3]) for row in rows]
+
+    def has_strays(self) -> bool:
+        """Whether it holds logs or EVM headers at a height that has no block of the chain."""
+        stray = "height NOT IN (SELECT height FROM blocks WHERE height > 0)"
+        query = f"SELECT 1 FROM logs WHERE {stray} UNION SELECT 1 FROM headers WHERE {stray}"
+        return bool(self._database.rows(tuple[int], query))
 
     def _bytes(self, query: str, key: object) -> bytes | None:
         rows = self._database.rows(tuple[bytes], query, (key,))

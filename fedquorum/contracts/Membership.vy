@@ -2,34 +2,39 @@
 # pragma evm-version shanghai
 """
 @title Membership
-@notice The members of one run, as its genesis fixes them. A device's number is its place in
-        this list, and the first `validator_count` members validate.
+@notice The members of one run, as its genesis fixes them. A device's number is its id.
 """
 
 MOST_MEMBERS: constant(uint256) = 1024
+MOST_VALIDATORS: constant(uint256) = 64
 
 genesis_hash: public(immutable(bytes32))
 member_count: public(immutable(uint256))
 validator_count: public(immutable(uint256))
 
+# A run of an earlier protocol keeps its storage, so new variables go after these.
 members: public(DynArray[address, MOST_MEMBERS])
 # A validator's number plus one, so that zero means "no validator".
 places: HashMap[address, uint256]
 
 
 @deploy
-def __init__(genesis: bytes32, validators: uint256, accounts: DynArray[address, MOST_MEMBERS]):
+def __init__(
+    genesis: bytes32,
+    validators: DynArray[uint256, MOST_VALIDATORS],
+    accounts: DynArray[address, MOST_MEMBERS],
+):
     """
-    @param genesis The hash of the run's first genesis.
-    @param validators How many members, from the first on, validate.
-    @param accounts Every member's address, in order.
+    @param genesis The hash of the run's genesis.
+    @param validators Their ids.
+    @param accounts Every member's address, in the order of their ids.
     """
-    assert validators != 0 and validators <= len(accounts), "Membership: bad validator count"
+    assert len(validators) != 0, "Membership: no validator"
     genesis_hash = genesis
     member_count = len(accounts)
-    validator_count = validators
+    validator_count = len(validators)
     self.members = accounts
-    for device: uint256 in range(validators, bound=MOST_MEMBERS):
+    for device: uint256 in validators:
         self.places[accounts[device]] = device + 1
 
 

@@ -51,6 +51,11 @@ event RoundSettled:
     model_hash: bytes32
 
 
+event RoundsAmended:
+    round: indexed(uint256)
+    last_round: uint256
+
+
 MOST_MEMBERS: constant(uint256) = 1024
 CRITERIA: constant(uint256) = 4
 ONE: constant(uint256) = 10**9
@@ -66,6 +71,7 @@ SHAPLEY_OFFSET: constant(int256) = 2**50
 membership: public(immutable(Membership))
 member_count: immutable(uint256)
 
+# A run of an earlier protocol keeps its storage, so new variables go after these two.
 # Seals and settlements so far: odd while a round is sealed and not yet settled.
 steps: uint256
 models: HashMap[uint256, bytes32]
@@ -83,14 +89,18 @@ def __init__(members: Membership, initial_model: bytes32):
 
 
 @external
-def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS]):
+def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS], last_round: uint256 = 0):
     """
     @notice Fix the updates of the next round. Only a validator may.
     @param updates At most one for each device, in device order.
+    @param last_round The run's new last round, if this block holds an amendment of it.
     """
     leader: uint256 = staticcall membership.validator_number(msg.sender)
     assert self.steps + 2 == 2 * round, "RoundLedger: not the next seal"
     self.steps = 2 * round - 1
+    if last_round != 0:
+        assert last_round >= round, "RoundLedger: last round has passed"
+        log RoundsAmended(round=round, last_round=last_round)
     lowest: uint256 = 0
     for update: Update in updates:
         assert update.device >= lowest, "RoundLedger: devices out of order"

@@ -2,8 +2,9 @@
 
 import json
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from Crypto.Hash import keccak
 from msgspec import Struct
 
 from fedquorum.errors import RuleError
-from fedquorum.protocol.encoding import hash_of
-from fedquorum.protocol.records import Settlement, Standing, UpdateHeader
+from fedquorum.protocol.encoding import PROTOCOL, hash_of
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.records import Amendment, Settlement, Standing, UpdateHeader
 
 _FIELD_BITS = 51
 _SHAPLEY_OFFSET = 2**50
@@ -33,27 +35,58 @@ class Contract:
     address: bytes
     abi: list[dict[str, Any]]
     bytecode: bytes
-    selectors: dict[str, bytes]
 
     def topic(self, event: str) -> bytes:
         (inputs,) = (entry["inputs"] for entry in self.abi if entry.get("name") == event)
         return keccak256(f"{event}({','.join(field['type'] for field in inputs)})".encode())
 
 
-def _load(name: str, address: int) -> Contract:
-    compiled = json.loads(Path(__file__).with_name(f"{name}.json").read_bytes())
-    selectors = {
-        signature.partition("(")[0]: int(selector, 16).to_bytes(4)
-        for signature, selector in compiled["method_identifiers"].items()
-    }
-    bytecode = bytes.fromhex(compiled["bytecode"].removeprefix("0x"))
-    return Contract(name, address.to_bytes(20), compiled["abi"], bytecode, selectors)
+@dataclass(frozen=True)
+class Contracts:
+    """Those of one protocol."""
+
+    protocol: int
+    membership: Contract
+    ledger: Contract
+
+    @property
+    def code_hash(self) -> str:
+        return hash_of(self.membership.bytecode + self.ledger.bytecode)
+
+    def deployments(self, genesis_hash: str, genesis: Genesis) -> dict[bytes, bytes]:
+        """The creation code for each address."""
+        accounts = [word(int(member.address, 16)) for member in genesis.members]
+        ids = list(map(word, genesis.validators))
+        # Under protocol 1 the first members validated, so their number said it all.
+        validators = word(len(ids)) if self.protocol == 1 else ids
+        roster = _arguments(bytes.fromhex(genesis_hash), validators, accounts)
+        membership, ledger = self.membership, self.ledger
+        start = membership.address.rjust(32, b"\0") + bytes.fromhex(genesis.start.model)
+        return {
+            membership.address: membership.bytecode + roster,
+            ledger.address: ledger.bytecode + start,
+        }
 
 
-# Addresses without letters are their own checksummed form, which web3 insists on.
-MEMBERSHIP = _load("Membership", 0x1001)
-LEDGER = _load("RoundLedger", 0x1002)
-CODE_HASH = hash_of(MEMBERSHIP.bytecode + LEDGER.bytecode)
+@cache
+def contracts_of(protocol: int) -> Contracts:
+    folder = Path(__file__).parent / ("" if protocol == PROTOCOL else f"format{protocol}")
+
+    def load(name: str, address: int) -> Contract:
+        compiled = json.loads((folder / f"{name}.json").read_bytes())
+        bytecode = bytes.fromhex(compiled["bytecode"].removeprefix("0x"))
+        return Contract(name, address.to_bytes(20), compiled["abi"], bytecode)
+
+    # Addresses without letters are their own checksummed form, which web3 insists on.
+    return Contracts(protocol, load("Membership", 0x1001), load("RoundLedger", 0x1002))
+
+
+MEMBERSHIP, LEDGER = contracts_of(PROTOCOL).membership, contracts_of(PROTOCOL).ledger
+CODE_HASH = contracts_of(PROTOCOL).code_hash
+
+_SEAL = keccak256(b"seal(uint256,(uint256,bytes32)[])")[:4]
+_SEAL_AND_AMEND = keccak256(b"seal(uint256,(uint256,bytes32)[],uint256)")[:4]
+_SETTLE = keccak256(b"settle(uint256,bytes32,uint256[2][])")[:4]
 
 UPDATE_SEALED = LEDGER.topic("UpdateSealed")
 ROUND_SEALED = LEDGER.topic("RoundSealed")
@@ -61,20 +94,13 @@ DEVICE_SETTLED = LEDGER.topic("DeviceSettled")
 ROUND_SETTLED = LEDGER.topic("RoundSettled")
 
 
-def membership_deployment(genesis_hash: str, validators: int, addresses: Sequence[str]) -> bytes:
-    accounts = [word(int(address, 16)) for address in addresses]
-    return MEMBERSHIP.bytecode + _arguments(
-        bytes.fromhex(genesis_hash) + word(validators), accounts
-    )
-
-
-def ledger_deployment(initial_model: str) -> bytes:
-    return LEDGER.bytecode + MEMBERSHIP.address.rjust(32, b"\0") + bytes.fromhex(initial_model)
-
-
-def seal_call(round_number: int, headers: Mapping[int, UpdateHeader]) -> bytes:
+def seal_call(
+    round_number: int, headers: Mapping[int, UpdateHeader], amendment: Amendment | None = None
+) -> bytes:
     updates = [word(device) + bytes.fromhex(headers[device].update) for device in sorted(headers)]
-    return LEDGER.selectors["seal"] + _arguments(word(round_number), updates)
+    if amendment:
+        return _SEAL_AND_AMEND + _arguments(word(round_number), updates, word(amendment.last_round))
+    return _SEAL + _arguments(word(round_number), updates)
 
 
 def settle_call(round_number: int, settlement: Settlement) -> bytes:
@@ -86,13 +112,19 @@ def settle_call(round_number: int, settlement: Settlement) -> bytes:
             settlement.outcomes, state.compute_shares, state.bandwidth_shares, strict=True
         )
     ]
-    fixed = word(round_number) + bytes.fromhex(state.model)
-    return LEDGER.selectors["settle"] + _arguments(fixed, outcomes)
+    return _SETTLE + _arguments(word(round_number), bytes.fromhex(state.model), outcomes)
 
 
-def _arguments(fixed: bytes, array: Sequence[bytes]) -> bytes:
-    """Arguments of fixed size, followed by one dynamic array."""
-    return b"".join((fixed, word(len(fixed) + 32), word(len(array)), *array))
+def _arguments(*arguments: bytes | list[bytes]) -> bytes:
+    """Each is a word, or a dynamic array of items of fixed size."""
+    head, tail = b"", b""
+    for argument in arguments:
+        if isinstance(argument, list):
+            head += word(32 * len(arguments) + len(tail))
+            tail += b"".join((word(len(argument)), *argument))
+        else:
+            head += argument
+    return head + tail
 
 
 def _pack(fields: Iterable[int]) -> bytes:

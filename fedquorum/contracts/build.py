@@ -12,7 +12,7 @@ def artefact(source: Path) -> str:
     # The metadata hashes the source, so with it a changed comment would change the chain.
     compiled = compile_code(
         source.read_text(encoding="utf-8"),
-        output_formats=["abi", "bytecode", "method_identifiers"],
+        output_formats=["abi", "bytecode"],
         no_bytecode_metadata=True,
     )
     return json.dumps(compiled, indent=1) + "\n"

@@ -56,7 +56,7 @@ def own_config(genesis: Genesis, path: Path | None, overrides: Mapping[str, Any]
 
 def _agreed(genesis: Genesis) -> dict[str, Any]:
     assert genesis.hosts
-    network = msgspec.structs.replace(genesis.hosts.network, validators=genesis.validators)
+    network = msgspec.structs.replace(genesis.hosts.network, validators=len(genesis.validators))
     settings = {
         "nodes": len(genesis.members),
         "names": [member.name for member in genesis.members],

@@ -71,8 +71,8 @@ def declared_genesis(
     genesis = make_genesis(
         config,
         members=[
-            Member(declared.name, declared.address, declared.samples, grade)
-            for declared, grade in zip(declarations, graded, strict=True)
+            Member(device, declared.name, declared.address, declared.samples, grade)
+            for device, (declared, grade) in enumerate(zip(declarations, graded, strict=True))
         ],
         layout=layout,
         model=hash_of(initial),

@@ -9,14 +9,14 @@ CHAIN_BYTES_PER_MEMBER_AND_ROUND = 2_000
 BLOBS_PER_DEVICE = 3
 
 
-def bytes_needed(run: RunFolder) -> int:
+def bytes_needed(run: RunFolder, rounds: int) -> int:
     """Each validator here keeps every update and model."""
     genesis = run.spec.genesis
     members, copies = len(genesis.members), len(run.validators())
-    blob = run.blobs.file(run.spec.geneses[0].start.model).stat().st_size
+    blob = run.blobs.file(run.spec.genesis.start.model).stat().st_size
     chain = CHAIN_BYTES_PER_ROUND + CHAIN_BYTES_PER_MEMBER_AND_ROUND * members
     per_round = (len(genesis.start.invited) + 1) * blob + chain
-    devices = members - genesis.validators if copies == genesis.validators > 1 else 0
-    per_device = BLOBS_PER_DEVICE * blob + genesis.rounds * chain // 2
+    devices = members - len(genesis.validators) if copies == len(genesis.validators) > 1 else 0
+    per_device = BLOBS_PER_DEVICE * blob + rounds * chain // 2
     shared = sum(run.blobs.file(name).stat().st_size for name in run.blobs.hashes())
-    return copies * (genesis.rounds * per_round + blob) + devices * per_device + shared
+    return copies * (rounds * per_round + blob) + devices * per_device + shared

@@ -42,7 +42,7 @@ def write_genesis(
     with locked(path):
         if (path / "genesis.json").exists():
             spec = read_genesis(path).spec
-            first = spec.geneses[0]
+            first = spec.genesis
             if structs.replace(genesis, created=first.created) != first:
                 raise InputError(
                     f"{path} holds another genesis; remove it, or choose another --out"
@@ -69,7 +69,7 @@ def read_genesis(path: Path, pinned: str | None = None) -> GenesisFolder:
     spec = read_spec(path)
     if pinned is not None and spec.hash != pinned.strip().lower().removeprefix("0x"):
         raise InputError(f"the genesis in {path} has the hash {spec.hash}, not {pinned}")
-    genesis = spec.geneses[0]
+    genesis = spec.genesis
     if not (hosts := genesis.hosts):
         raise InputError(f"{path} is a run on one machine; make a genesis with `fedquorum genesis`")
     description = read_document(path / "task.json", Description)

@@ -10,7 +10,7 @@ import msgspec
 
 from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
-from fedquorum.contracts.bindings import CODE_HASH
+from fedquorum.contracts.bindings import contracts_of
 from fedquorum.deploy.agreement import own_config
 from fedquorum.deploy.declarations import parts_file
 from fedquorum.deploy.genesis_folder import GenesisFolder, read_genesis
@@ -64,13 +64,13 @@ def taken_up(
     spec, index = agreed.spec, _place_of(agreed, key_folder)
     if keys.resolve().is_relative_to(out.resolve()):
         raise InputError(f"the keys must not lie in {out}: a run folder is handed to auditors")
-    if spec.genesis.contracts != CODE_HASH:
+    if spec.genesis.contracts != contracts_of(spec.genesis.protocol).code_hash:
         raise InputError(f"{genesis} was made by a release of fedquorum with other contracts")
     if not (out / "run.json").exists():
         check_unused(out)
     elif RunFolder(out).spec.hash != spec.hash:
         raise InputError(f"{out} holds a run with another genesis; choose another --out")
-    config = own_config(spec.geneses[0], config_path, overrides)
+    config = own_config(spec.genesis, config_path, overrides)
     strategy = load_strategy(spec.genesis, parts_file(config))
     task = load_task(config, msgspec.to_builtins(agreed.description), index)
     check_learning(config, task, strategy)
@@ -89,6 +89,7 @@ def taken_up(
             if member.validates:
                 key_folder.claim(spec.hash, store)
         run.save_config(config)
+        run.upgrade()
         yield member
 
 
@@ -114,13 +115,12 @@ def _check_task(task: Task, spec: ChainSpec, index: int) -> None:
 
 
 def _take_extensions(run: RunFolder, offered: ChainSpec, rounds: int) -> None:
-    """Take the extensions in the genesis folder, as far as this party asks for their rounds.
+    """Take a format-1 genesis folder's extensions, as far as this party asks for their rounds.
 
-    A party that lacks the last block cannot derive one, nor read what is signed under it.
+    A party that lacks the last block cannot read what is signed under one otherwise.
     """
     for era in range(len(run.spec.documents), len(offered.documents)):
-        if offered.hashes[:era] == run.spec.hashes and offered.geneses[era].rounds <= rounds:
+        if offered.hashes[:era] == run.spec.hashes and offered.eras[era].last_round <= rounds:
             run.extend(ChainSpec(offered.documents[: era + 1]))
-    known = [genesis.rounds for genesis in run.spec.geneses]
-    if rounds < known[-1] and rounds not in known:
-        raise InputError(f"rounds is {rounds}, but the run has {known[-1]}; it cannot get fewer")
+    if rounds < (agreed := run.spec.genesis.rounds):
+        raise InputError(f"rounds is {rounds}, but the run has {agreed}; it cannot get fewer")

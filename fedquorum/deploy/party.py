@@ -63,13 +63,12 @@ def run_party(
                 listener = stack.enter_context(listen_for_members(member, party.listen))
         elif party.listen or party.external_broker or party.rpc_port:
             raise InputError(f"{member.name} is no validator, so it has no broker and no JSON-RPC")
-        for _ in member.stretches():
-            watcher.begin(member.run)
-            say(f"This is {member.name}" + (f"; JSON-RPC at {url_of(rpc)}" if rpc else ""))
-            _run_stretch(member, listener, rpc, watcher, wrap)
+        watcher.begin(member.run, member.rounds)
+        say(f"This is {member.name}" + (f"; JSON-RPC at {url_of(rpc)}" if rpc else ""))
+        _run_child(member, listener, rpc, watcher, wrap)
 
 
-def _run_stretch(
+def _run_child(
     member: Membership,
     listener: socket.socket | None,
     rpc: socket.socket | None,
@@ -108,9 +107,9 @@ def _run_stretch(
 
 def _live(member: Membership, wiring: Wiring, wrap: Wrap, parent: Connection) -> None:
     with ending_process(lambda cause: parent.send_bytes(FAILURE + cause)):
-        learner, network = member.learner(member.signer.index), member.config.network
+        learner, options = member.learner(member.signer.index), member.options(standalone=True)
         run_member(
-            wrap(NodeSetup(member.run, member.signer, member.strategy, learner, network, wiring))
+            wrap(NodeSetup(member.run, member.signer, member.strategy, learner, options, wiring))
         )
 
 
@@ -121,7 +120,8 @@ class _Log:
         self._member = member
         self._watcher = watcher
         self._reader = EventReader(member.folder.events, from_end=True)
-        self.complete = member.head().finished
+        self._last_height = 2 * member.rounds
+        self.complete = member.head().height > self._last_height
 
     def pass_on(self) -> None:
         member = self._member
@@ -129,7 +129,7 @@ class _Log:
         for event in self._reader.read():
             tell(event)
             if isinstance(event, Committed):
-                self.complete = event.height == member.run.spec.last_height
+                self.complete = event.height >= self._last_height
             elif isinstance(event, Settled) and not member.validates:
                 # A device scores no model, so the round's line need not wait for that.
                 tell(Evaluated(event.round, {}))

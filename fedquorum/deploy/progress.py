@@ -25,7 +25,7 @@ from fedquorum.node.events import (
     Span,
 )
 from fedquorum.node.folder import RunFolder
-from fedquorum.protocol.records import Standing
+from fedquorum.protocol.reasons import in_words
 from fedquorum.scoring.fixed import ONE
 
 MOST_SUMMARY_ROWS = 50
@@ -53,7 +53,7 @@ class Progress(Watcher):
         self._to_resume = to_resume
         self._run: RunFolder | None = None
         self._rounds: dict[int, _Round] = defaultdict(_Round)
-        self._printed = 0
+        self._printed = self._last_round = 0
         self._said: set[object] = set()
         self._silent: set[int] = set()
 
@@ -74,20 +74,18 @@ class Progress(Watcher):
         assert self._run
         return self._run.spec
 
-    def begin(self, run: RunFolder) -> None:
-        first, self._run = self._run is None, run
-        if not first:
-            return
+    def begin(self, run: RunFolder, rounds: int) -> None:
+        self._run, self._last_round = run, rounds
         spec, genesis = run.spec, run.spec.genesis
         _say(
             f"{counted(len(genesis.members), 'node')}, "
             f"{counted(len(spec.validators), 'validator')}, "
-            f"strategy {genesis.strategy}, {counted(genesis.rounds, 'round')}"
+            f"strategy {genesis.strategy}, {counted(rounds, 'round')}"
         )
         if run.manifest.mode == "live" and not spec.validators.tolerated:
             _say("With fewer than 4 validators, no faulty one is tolerated.")
         _say(f"Genesis {spec.hash}")
-        needed, free = bytes_needed(run), shutil.disk_usage(run.path).free
+        needed, free = bytes_needed(run, rounds), shutil.disk_usage(run.path).free
         warning = f", but only {byte_size(free)} is free" if needed > free else ""
         _say(f"The run will take about {byte_size(needed)} of disk in {run.path}{warning}.")
 
@@ -158,7 +156,7 @@ class Progress(Watcher):
 
     def _line(self, settled: Settled, figures: _Round) -> str:
         spec = self._spec
-        last = str(spec.genesis.rounds)
+        last = str(max(self._last_round, settled.round))
         width = max(len(spec.name(index)) for index in spec.validators)
         timed = [seconds for seconds in figures.seconds.values() if "collect" in seconds]
         seconds = max(timed, key=len, default={})
@@ -188,11 +186,12 @@ class Progress(Watcher):
             block = store.block(store.height).block
         assert block.settlement
         members, state = run.spec.genesis.members, block.settlement.following
+        reasons = in_words(block.settlement.reasons, run.spec.genesis.parts)
         width = max(len("device"), *(len(member.name) for member in members))
         _say(f"\nRound {state.round - 1}, and the shares that it sets:")
         _say(f"{'device':<{width}}   score   shapley   weight  compute  bandwidth")
         for device, outcome in enumerate(block.settlement.outcomes[:MOST_SUMMARY_ROWS]):
-            reason = "" if outcome.standing == Standing.SELECTED else f"  {outcome.reason}"
+            reason = f"  {reasons[device]}".rstrip()
             _say(
                 f"{members[device].name:<{width}}  {outcome.score / ONE:6.4f}  "
                 f"{outcome.shapley / ONE:8.4f}  {outcome.weight / ONE:7.1%}  "
@@ -201,7 +200,7 @@ class Progress(Watcher):
             )
         if len(members) > MOST_SUMMARY_ROWS:
             _say(f"... and {len(members) - MOST_SUMMARY_ROWS} more")
-        _say(f"\nLast block: {block.height}, 0x{block.evm_hash}\nRun folder: {run.path}\nNext:")
+        _say(f"\nLast block: {block.height}, {block.digest}\nRun folder: {run.path}\nNext:")
         for command in ("history", "audit", "report"):
             _say(f"  fedquorum {command} {folder}")
         _say(f"  fedquorum export {folder} --to model.safetensors")

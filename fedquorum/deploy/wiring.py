@@ -16,10 +16,14 @@ from fedquorum.sockets import listen
 LOOPBACK_OF_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
+def _brokers(member: Membership) -> dict[int, str]:
+    return dict(zip(member.run.spec.validators, member.hosts.brokers, strict=True))
+
+
 def listen_for_members(member: Membership, address: str | None) -> socket.socket:
     """Bind the address on the validator's card, unless another is given."""
     try:
-        return listen(*split_address(address or member.hosts.brokers[member.signer.index]))
+        return listen(*split_address(address or _brokers(member)[member.signer.index]))
     except ValueError as error:
         raise InputError(f"--listen: {error}") from None
     except InputError as error:
@@ -34,7 +38,7 @@ def wiring_of(
 ) -> Wiring:
     signer, identity = member.signer, member.keys.identity
     endpoints = []
-    for broker, address in enumerate(member.hosts.brokers):
+    for broker, address in _brokers(member).items():
         host, port = split_address(address)
         if listener and broker == signer.index:
             # Many routers do not lead a host's public address back to it.

@@ -1,22 +1,21 @@
-"""A node's door: what goes out is signed and counted, what comes in is checked and counted."""
+"""What a node sends is signed and counted, and what it receives is checked and counted."""
 
 from collections import Counter
 
-from fedquorum.chain.consensus.pbft import VOTES
 from fedquorum.chain.spec import Signer
 from fedquorum.errors import RuleError
+from fedquorum.net.budget import Budget
 from fedquorum.net.routing import Audience, Route, Uplink
-from fedquorum.net.wire import HEIGHTS_AHEAD, LARGEST_MESSAGE, REQUESTS_PER_SECOND
+from fedquorum.net.wire import STAMPED
 from fedquorum.protocol.encoding import decode, encode
-from fedquorum.protocol.messages import Kind, Signed
+from fedquorum.protocol.messages import VOTES, Kind, Signed
 
-# These ask for work, or show a sign of life. Their envelope's view holds a rising stamp, so
-# that a replay does neither.
-STAMPED = frozenset((Kind.STATUS, Kind.BLOCKS_WANTED, Kind.CHUNKS_WANTED))
+VALIDATORS_ONLY = frozenset((*VOTES, Kind.ATTESTATION, Kind.APPROVAL, Kind.RECEIPT, Kind.BLOCK))
 # These count only at their own height.
-HEIGHT_BOUND = frozenset((*VOTES, Kind.UPDATE, Kind.ATTESTATION, Kind.RECEIPT))
-VALIDATORS_ONLY = frozenset((*VOTES, Kind.ATTESTATION, Kind.RECEIPT, Kind.BLOCK))
+HEIGHT_BOUND = VALIDATORS_ONLY - {Kind.BLOCK} | {Kind.UPDATE, Kind.LATE_UPDATE}
 STAMPS_PER_SECOND = 100_000
+REQUESTS_PER_SECOND = 1000
+HEIGHTS_AHEAD = 2
 LEAST_COST = 1024
 
 
@@ -31,9 +30,27 @@ class Messaging:
         self._second = 0
         self._early: dict[tuple[bytes, int], Signed] = {}
         self._early_bytes: Counter[int] = Counter()
-        self._early_limit = blob_size + 3 * LARGEST_MESSAGE
+        self._early_limit = blob_size + 3 * self._spec.limits.message
+        self._blob_size = blob_size
+        self.budget = Budget(host.awake, self._needs_per_block)
         self._counts = [0, 0, 0, 0]
         self.dropped: Counter[str] = Counter()
+
+    def next_stamp(self) -> int:
+        self._stamp = max(self._stamp + 1, int(self._host.now() * STAMPS_PER_SECOND))
+        return self._stamp
+
+    def may_answer(self, peer: int, size: int) -> bool:
+        """Ask this before any answer is read from disk or signed."""
+        if not (allowed := self.budget.spend(peer, LEAST_COST + size)):
+            self.dropped["flood"] += 1
+        return allowed
+
+    def _needs_per_block(self, peer: int) -> int:
+        """With two blocks a round, this pays for everything twice."""
+        spec = self._spec
+        blobs = len(spec.genesis.members) + 1 if peer in spec.validators else 2
+        return blobs * (LEAST_COST + self._blob_size) + 2 * spec.limits.certified
 
     def send(
         self,
@@ -43,10 +60,7 @@ class Messaging:
         body: bytes,
         via: Route | int = Route.USUAL,
     ) -> Signed:
-        view = 0
-        if kind in STAMPED:
-            view = self._stamp = max(self._stamp + 1, int(self._host.now() * STAMPS_PER_SECOND))
-        message = self._signer.sign(kind, height, body, view)
+        message = self._signer.sign(kind, height, body)
         self.forward(to, message, via)
         return message
 
@@ -60,19 +74,18 @@ class Messaging:
         """The message in `data`, if a node that waits for block `height` should read it."""
         self._counts[2] += 1
         self._counts[3] += len(data)
-        if len(data) > LARGEST_MESSAGE:
-            reason = "oversized"
-        else:
-            try:
-                message = decode(data, Signed)
-            except RuleError:
-                reason = "malformed"
+        try:
+            if len(data) > self._spec.limits.message:
+                reason = "oversized"
             else:
+                message = decode(data, Signed)
                 # Brokers echo. Only its header is news to a node, which may have lost it.
                 if message.sender == self._signer.index and message.kind is not Kind.UPDATE:
                     return None
                 if not (reason := self._objection(message, height)):
                     return message
+        except RuleError:
+            reason = "malformed"
         self.dropped[reason] += 1
         return None
 
@@ -80,16 +93,19 @@ class Messaging:
         kind = message.kind
         if message.height < height and (kind in HEIGHT_BOUND or kind is Kind.BLOCK):
             return "stale"
-        if kind in STAMPED and message.view <= self.last_stamp(message.sender, kind):
+        if not self._spec.limits.admit(kind, len(message.body), len(message.proof)):
+            return "oversized"
+        stamp = decode(message.body, STAMPED[kind]).stamp if kind in STAMPED else None
+        if stamp is not None and stamp <= self.last_stamp(message.sender, kind):
             return "stale"
         if not self._spec.is_authentic(message):
             return "unsigned"
         if kind in VALIDATORS_ONLY and message.sender not in self._spec.validators:
             return "invalid"
-        if kind not in VOTES and (message.proof or (message.view and kind not in STAMPED)):
+        if message.view and kind not in VOTES:
             return "invalid"
-        if kind in STAMPED:
-            self._stamps[message.sender, kind] = message.view
+        if stamp is not None:
+            self._stamps[message.sender, kind] = stamp
             if (second := int(self._host.now())) != self._second:
                 self._second, self._requests = second, Counter()
             self._requests[message.sender] += 1

@@ -24,7 +24,11 @@ class Uplink(Protocol):
     def now(self) -> float:
         """Unix seconds that never step back while the node runs."""
 
-    def later(self, delay: float, callback: Callable[[], None]) -> None: ...
+    def awake(self) -> float:
+        """Seconds on a clock that stands still while the process does, as under a closed lid."""
+
+    def later(self, delay: float, callback: Callable[[], None]) -> None:
+        """The delay is on the clock of `awake`."""
 
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
         """Publish without any promise of delivery. A member in `via` prefers its usual broker."""

@@ -1,39 +1,58 @@
-"""The bodies of the messages that keep nodes in step, and the limits on all messages."""
+"""The bodies of the messages that keep nodes in step. `protocol.limits` has their sizes."""
 
-from fedquorum.chain.blocks import Certified
+from typing import Annotated
+
+from msgspec import Meta
+
 from fedquorum.protocol.encoding import Hash, Natural, Record
+from fedquorum.protocol.limits import CHUNKS_PER_REQUEST, MARK_BYTES
+from fedquorum.protocol.messages import Kind
 
-LARGEST_MESSAGE = 1 << 22
-CHUNK_BYTES = 1 << 18
-CHUNKS_PER_REQUEST = 16
-BLOCK_BATCH_BYTES = 1 << 18
-REQUESTS_PER_SECOND = 1000
-HEIGHTS_AHEAD = 2
+Mark = Annotated[bytes, Meta(min_length=MARK_BYTES, max_length=MARK_BYTES)]
 
 
-class Status(Record, frozen=True):
+class Stamped(Record, frozen=True):
+    """It asks for work or shows a sign of life, and a replay must do neither."""
+
+    stamp: Natural
+    """It rises with each message of its sender."""
+
+
+class Status(Stamped, frozen=True):
     """A heartbeat. Its envelope's height is the block that the sender is waiting for."""
 
     finished: bool
     busy: bool
     """Whether a validator is still collecting or measuring updates."""
-    holding: tuple[bytes, ...] | None
+    holding: tuple[Mark, ...] | None
     """Marks of the update headers that it has; None unless it wants the others."""
     heard: tuple[Natural, ...]
     """A validator's last stamp from each validator, which shows them that this status is new."""
     recovering: bool
 
 
+class BlocksWanted(Stamped, frozen=True):
+    """Those from the envelope's height on."""
+
+
 class Blocks(Record, frozen=True):
-    certified: tuple[Certified, ...]
+    certified: tuple[bytes, ...]
+    """Each as its protocol encodes it."""
 
 
-class ChunksWanted(Record, frozen=True):
+class ChunksWanted(Stamped, frozen=True):
     blob: Hash
-    indices: tuple[Natural, ...]
+    indices: Annotated[tuple[Natural, ...], Meta(max_length=CHUNKS_PER_REQUEST)]
 
 
 class Chunk(Record, frozen=True):
     blob: Hash
     index: Natural
     data: bytes
+
+
+STAMPED: dict[Kind, type[Stamped]] = {
+    Kind.STATUS: Status,
+    Kind.BLOCKS_WANTED: BlocksWanted,
+    Kind.CHUNKS_WANTED: ChunksWanted,
+}

@@ -1,7 +1,8 @@
-"""What a node's roles share: its chain, blobs, post and clock."""
+"""What a node's roles share: its chain, blobs, messages and clock."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fedquorum.chain.ledger import Ledger
@@ -14,13 +15,27 @@ from fedquorum.node.events import Evidence, Phase, Span
 from fedquorum.node.host import Host
 from fedquorum.node.sync.presence import Presence
 from fedquorum.node.timing import Timing
-from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.encoding import decode, encode
 from fedquorum.protocol.messages import Signed
+from fedquorum.protocol.records import UpdateHeader
+from fedquorum.protocol.round import BlobSource, Round, check_header
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Learner
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a node's operator chooses, and the chain does not."""
+
+    network: Network
+    rounds: int
+    """A validator approves an amendment to so many, and a device trains for them."""
+    standalone: bool = False
+    """Whether its own log is all that its user sees, and nobody starts the others with it."""
+    pruned_through: int = 0
 
 
 class Context:
@@ -32,7 +47,7 @@ class Context:
         blobs: Blobs,
         strategy: Strategy,
         learner: Learner,
-        network: Network,
+        options: Options,
         initial_model: bytes,
     ) -> None:
         self.host = host
@@ -45,15 +60,48 @@ class Context:
         self.learner = learner
         self.blob_size = len(initial_model)
         """The layout fixes it, for every model and well-formed update."""
-        self.timing = Timing(network)
+        self.options = options
+        self.timing = Timing(options.network)
         self.messaging = Messaging(host, signer, self.blob_size)
-        self.presence = Presence(host, network, self.index)
-        self.transfers = Transfers(host, self.messaging, self.timing.backoff, blobs, self.blob_size)
+        self.presence = Presence(host, options.network, self.index)
+        self.transfers = Transfers(
+            host,
+            self.messaging,
+            self.timing.backoff,
+            blobs,
+            self.blob_size,
+            self.spec.genesis.constants.chunk_bytes,
+        )
         self.to_self: deque[Signed] = deque()
         """Messages from one of this node's roles to the other."""
         self.after_event: Callable[[], None] = lambda: None
         self._reported: set[tuple[int, str]] = set()
+        self.round = self.new_round()
         blobs.put(initial_model)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the chain is complete, and this node asks for no more rounds."""
+        return self.ledger.finished and self.options.rounds <= self.ledger.last_round
+
+    @property
+    def unawaited(self) -> set[int]:
+        return self.ledger.chain_state.unawaited(self.spec.genesis.constants)
+
+    def new_round(self) -> Round:
+        source = BlobSource(self.weights, self.blob_size)
+        return Round(self.spec.genesis, self.ledger.state, self.strategy, source)
+
+    def deadline_seconds(self) -> float:
+        """For the updates of the present round."""
+        planned = self.learner.planned_samples
+        return self.timing.deadline(self.spec.genesis, self.ledger.state, planned, self.blob_size)
+
+    def header_of(self, message: Signed) -> UpdateHeader:
+        """Read an update's header, which must belong to the present round."""
+        header = decode(message.body, UpdateHeader)
+        check_header(self.spec.genesis, self.ledger.state, message.sender, header)
+        return header
 
     def later(self, delay: float, callback: Callable[[], None] = lambda: None) -> None:
         """Wake the node after a delay, unless the chain has moved on by then."""

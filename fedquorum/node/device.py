@@ -1,5 +1,6 @@
 """A device's part of one round: get the model, train within its share, and hand the update in."""
 
+import math
 from contextlib import suppress
 
 from fedquorum.errors import RuleError
@@ -10,9 +11,9 @@ from fedquorum.node.events import Span, Submitted
 from fedquorum.protocol.encoding import Record, decode, encode
 from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import UpdateHeader
+from fedquorum.protocol.round import submission
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Trained
-from fedquorum.scoring.fixed import to_fixed
 
 JOURNAL_ENTRY = "submission"
 LONGEST_PAUSE = 0.25
@@ -30,14 +31,23 @@ class _TooLateError(Exception):
 
 
 class Device:
+    """One that the validators no longer wait for goes on after the seal.
+
+    Its update then comes too late to count, but shows that it is worth waiting for again.
+    """
+
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._round = context.new_round()
         self._state = context.ledger.state
         self._height = context.ledger.height
         self._since = context.host.now()
-        self._started = False
+        self._started = self._is_uploading = False
         self._header: Signed | None = None
         self._receipts: set[int] = set()
+        self._goes_on_until = -math.inf
+        if context.index in context.unawaited:
+            self._goes_on_until = context.host.awake() + context.deadline_seconds()
         saved = context.ledger.store.load(JOURNAL_ENTRY)
         self._last = decode(saved, Submission) if saved else None
         if self._last and self._last.header.height == self._height:
@@ -46,23 +56,32 @@ class Device:
 
     @property
     def blobs(self) -> set[str]:
-        """The blobs that this round needs, besides the models."""
-        return {decode(self._header.body, UpdateHeader).update} if self._header else set()
+        """The model that it trains from, and its update."""
+        own = [decode(self._header.body, UpdateHeader).update] if self._header else []
+        return {self._state.model, *own}
+
+    @property
+    def _is_late(self) -> bool:
+        return self._context.ledger.height != self._height
+
+    @property
+    def _is_wanted(self) -> bool:
+        return not self._is_late or self._context.host.awake() < self._goes_on_until
 
     def poll(self) -> None:
         context = self._context
         if not self._started and (assignment := self._assignment()):
             self._started = True
-            context.record_span(self._state.round, "download", self._since)
+            if not self._is_late:
+                context.record_span(self._state.round, "download", self._since)
             context.work(lambda: self._train(assignment), self._submit)
 
     def _assignment(self) -> Assignment | None:
         """None until the model is here."""
-        context, state = self._context, self._state
-        if not context.obtain([state.model]):
+        if not self._context.obtain([self._state.model]):
             return None
-        kept = Weights.from_blob(self._last.kept) if self._last and self._last.kept else None
-        return Assignment(state, context.weights(state.model), kept)
+        last = self._last
+        return self._round.assignment(Weights.from_blob(last.kept) if last and last.kept else None)
 
     def _train(self, assignment: Assignment) -> tuple[Trained, Span] | None:
         context, state = self._context, self._state
@@ -72,7 +91,7 @@ class Device:
 
         def pace(samples: int) -> None:
             delay = throttle.delay(samples, host.now())
-            while context.ledger.height == self._height:
+            while self._is_wanted:
                 if delay <= 0:
                     return
                 host.sleep(min(delay, LONGEST_PAUSE))
@@ -87,24 +106,26 @@ class Device:
 
     def _submit(self, result: tuple[Trained, Span] | None) -> None:
         context, state = self._context, self._state
-        if result is None or context.ledger.height != self._height:
+        if result is None or not self._is_wanted:
             return
         trained, span = result
+        header, blob = submission(state, trained)
+        context.blobs.put(blob, header.update)
+        message = context.signer.sign(Kind.UPDATE, self._height, encode(header))
+        if self._is_late:
+            self._header = message
+            self._offer_late()
+            return
         self._since = span.end
         context.host.record(span)
         context.host.record(Submitted(state.round, {"loss": trained.loss, **trained.metrics}))
-        blob = trained.update.to_blob()
-        header = UpdateHeader(
-            state.round, state.model, context.blobs.put(blob), len(blob), to_fixed(trained.loss)
-        )
-        message = context.signer.sign(Kind.UPDATE, self._height, encode(header))
         kept = trained.kept.to_blob() if trained.kept else None
         context.ledger.store.save(JOURNAL_ENTRY, encode(Submission(message, kept)))
         self._upload(message)
 
     def _upload(self, message: Signed) -> None:
         context = self._context
-        self._header = message
+        self._header, self._is_uploading = message, True
         header = decode(message.body, UpdateHeader)
         context.to_self.append(message)
         context.messaging.forward(Audience.VALIDATORS, message)
@@ -118,9 +139,9 @@ class Device:
         """A validator that gets the header this way fetches the blob, and signs a receipt."""
         context = self._context
         if self._header and not self._is_received:
-            context.messaging.forward(
-                Audience.VALIDATORS, self._header, via=context.index + attempt
-            )
+            brokers = context.spec.validators.starting_at(context.index)
+            broker = brokers[attempt % len(brokers)]
+            context.messaging.forward(Audience.VALIDATORS, self._header, via=broker)
             context.later(
                 context.timing.backoff(attempt), lambda: self._try_next_broker(attempt + 1)
             )
@@ -130,7 +151,7 @@ class Device:
         return len(self._receipts) > self._context.spec.validators.tolerated
 
     def take_receipt(self, message: Signed) -> None:
-        if not self._header or self._is_received:
+        if not self._header or self._is_received or self._is_late:
             return
         if message.body != receipt_for(self._header):
             raise RuleError("a receipt for another update")
@@ -138,11 +159,25 @@ class Device:
         if self._is_received:
             self._record_upload()
 
-    def end(self) -> None:
-        """The round is sealed."""
-        if self._header and not self._is_received:
+    def goes_on(self) -> bool:
+        """Call it at each later height, until it says no."""
+        context = self._context
+        if self._is_uploading and not self._is_received:
             self._record_upload()
-        self._context.transfers.end_upload()
+        self._is_uploading = False
+        context.transfers.end_upload()
+        awaited = context.index not in context.unawaited
+        if awaited or context.index in context.ledger.sealed or context.is_over:
+            self._goes_on_until = -math.inf
+        if self._is_wanted:
+            self._offer_late()
+        return self._is_wanted
+
+    def _offer_late(self) -> None:
+        if self._header:
+            context = self._context
+            offer = Kind.LATE_UPDATE, context.ledger.height, self._header.body
+            context.to_self.append(context.messaging.send(Audience.VALIDATORS, *offer))
 
     def _record_upload(self) -> None:
         context = self._context

@@ -3,7 +3,7 @@
 run.json              the format version, and whether the run was live or simulated
 config.toml           the resolved config
 task.json             how the data was encoded
-genesis.json          and genesis-2.json... for each extension
+genesis.json          in format 1, also genesis-2.json... for each extension
 blobs/                the initial model and the frozen tensors
 nodes/INDEX/          chain.sqlite, blobs/ and events.jsonl of each node that ran here
 """
@@ -22,6 +22,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.config.loading import load_config, to_toml
@@ -31,7 +32,7 @@ from fedquorum.files import write_durably
 from fedquorum.net.blobs import BlobFolder
 from fedquorum.node.validator.recovery import mark_first_start
 
-FORMAT = 1
+FORMAT = 2
 UNFINISHED = ".being-created"
 LOCK_SECONDS = 2.0
 LARGEST_DOCUMENT = 1 << 24
@@ -78,9 +79,9 @@ class RunFolder:
             self.manifest = msgspec.json.decode(read_bounded(path / "run.json"), type=Manifest)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{path / 'run.json'} is damaged: {error}") from None
-        if self.manifest.format != FORMAT:
+        if not 1 <= self.manifest.format <= FORMAT:
             raise InputError(
-                f"{path} has format {self.manifest.format}, and this release reads {FORMAT}; "
+                f"{path} has format {self.manifest.format}, and this release reads 1 to {FORMAT}; "
                 "upgrade fedquorum"
             )
 
@@ -129,7 +130,13 @@ class RunFolder:
         write_durably(self.path / "run.json", as_json(manifest))
         self.manifest = manifest
 
+    def upgrade(self) -> None:
+        """Call it before a block is added, so that an earlier release says what it lacks."""
+        if self.manifest.format < FORMAT:
+            self.save_manifest(msgspec.structs.replace(self.manifest, format=FORMAT))
+
     def extend(self, spec: ChainSpec) -> None:
+        """Take one more of the geneses with which a run of format 1 was extended."""
         write_durably(_genesis_path(self.path, len(spec.documents)), spec.documents[-1])
         self.spec = spec
 
@@ -154,6 +161,11 @@ class RunFolder:
         if not heights:
             raise InputError(f"{self.path} holds no validator's chain")
         return Store(max(heights, key=heights.__getitem__), read_only=True)
+
+    def head(self) -> Ledger:
+        """Where the furthest validator's chain stands. Its store is closed."""
+        with self.longest_chain() as store:
+            return Ledger(self.spec, store)
 
     def find_blob(self, blob_hash: str) -> bytes | None:
         """A blob from any copy here, checked against its hash."""

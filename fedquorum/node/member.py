@@ -10,9 +10,8 @@ from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import Signer
 from fedquorum.chain.store import Store
-from fedquorum.config.network import Network
 from fedquorum.errors import DISK_ERRORS, RunError
-from fedquorum.node.context import Context
+from fedquorum.node.context import Context, Options
 from fedquorum.node.events import Event, EventWriter, Started
 from fedquorum.node.folder import RunFolder
 from fedquorum.node.node import Node
@@ -30,7 +29,7 @@ class NodeSetup:
     signer: Signer
     strategy: Strategy
     learner: Learner
-    network: Network
+    options: Options
     wiring: Wiring
     node_type: type[Node] = Node
     host_type: type[ProcessHost] = ProcessHost
@@ -40,7 +39,7 @@ class NodeSetup:
 
 def run_member(setup: NodeSetup) -> None:
     """Run one member until the chain is complete."""
-    run, signer, network = setup.run, setup.signer, setup.network
+    run, signer, options = setup.run, setup.signer, setup.options
     spec, folder = run.spec, run.node(signer.index)
     try:
         folder.path.mkdir(exist_ok=True)
@@ -52,8 +51,8 @@ def run_member(setup: NodeSetup) -> None:
 
             machine = Evm(spec, store) if signer.index in spec.validators else None
             ledger = Ledger(spec, store, machine)
-            initial_model = run.blobs.get(spec.geneses[0].start.model)
-            host = setup.host_type(signer, network, setup.wiring, record)
+            initial_model = run.blobs.get(spec.genesis.start.model)
+            host = setup.host_type(signer, options.network, setup.wiring, record)
             host.connect(cache(lambda: rpc_over(run, Store(folder.chain, read_only=True))))
             record(Started(ledger.state.round, host.now(), os.getpid()))
             context = Context(
@@ -63,11 +62,13 @@ def run_member(setup: NodeSetup) -> None:
                 folder.blobs,
                 setup.strategy,
                 setup.learner,
-                network,
+                options,
                 initial_model,
             )
-            host.run(setup.node_type(context, run.manifest.pruned_through))
+            host.run(setup.node_type(context))
     except OSError as error:
         if error.errno in DISK_ERRORS:
             raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
+        if not folder.path.is_dir():
+            raise RunError(f"{run.path} was moved or deleted while the run was going") from None
         raise

@@ -1,10 +1,10 @@
 """One member of the network, as a state machine: all its I/O and time come from its host."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 from fedquorum.chain.blocks import Block, Certified, round_of
 from fedquorum.chain.execution import Execution
+from fedquorum.chain.validity import validate_block
 from fedquorum.errors import RuleError
 from fedquorum.net.messaging import HEIGHT_BOUND
 from fedquorum.net.routing import Audience
@@ -14,6 +14,7 @@ from fedquorum.node.device import Device
 from fedquorum.node.events import Committed, Settled, Traffic
 from fedquorum.node.sync.catchup import Backfill, Catchup
 from fedquorum.node.sync.heartbeat import Heartbeat
+from fedquorum.node.validator.attendance import Attendance
 from fedquorum.node.validator.evaluation import Evaluation
 from fedquorum.node.validator.recovery import Recovery
 from fedquorum.node.validator.sealing import Sealing
@@ -30,13 +31,14 @@ class Node:
     settling_type: ClassVar[type[Settling]] = Settling
     validator_type: ClassVar[type[Validator]] = Validator
 
-    def __init__(self, context: Context, pruned_through: int = 0) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
         self._validates = context.index in context.spec.validators
         self._catchup = Catchup(context)
-        self._backfill = Backfill(context, pruned_through) if self._validates else None
+        self._backfill = Backfill(context) if self._validates else None
         self._recovery = Recovery(context) if self._validates else None
         self._evaluation = Evaluation(context) if self._validates else None
+        self._attendance = Attendance(context) if self._validates else None
         self._heartbeat = Heartbeat(context, self._status, self._deadline, self._recovery)
         self._device: Device | None = None
         self._validator: Validator | None = None
@@ -91,7 +93,10 @@ class Node:
             if self._device:
                 self._device.take_receipt(message)
             return
-        if self._validator:
+        if message.kind is Kind.LATE_UPDATE:
+            if self._attendance:
+                self._attendance.receive(message)
+        elif self._validator:
             self._validator.receive(message)
 
     def _take_status(self, message: Signed) -> None:
@@ -109,6 +114,8 @@ class Node:
     def _blob_arrived(self, blob: str) -> None:
         if self._sealing and self._height == self.context.ledger.height:
             self._sealing.blob_arrived(blob)
+        if self._attendance:
+            self._attendance.blob_arrived(blob)
 
     def _advance(self) -> None:
         """Do all that the last event made possible."""
@@ -130,32 +137,35 @@ class Node:
             self._backfill.poll()
         if self._evaluation:
             self._evaluation.poll()
-        if context.ledger.finished:
+        if context.is_over:
             self._wind_down()
 
     def _begin_height(self) -> None:
         context, ledger = self.context, self.context.ledger
-        arrival: Sequence[int] = self._sealing.arrival if self._sealing else ()
-        if self._device:
-            self._device.end()
-        self._height, self._device, self._validator = ledger.height, None, None
-        backfill = self._backfill
-        context.transfers.cancel_all_but(backfill.active if backfill else ())
-        if self._evaluation:
+        sealing = self._sealing if self._height == ledger.height - 1 else None
+        self._height, self._validator, self._finished = ledger.height, None, False
+        context.messaging.budget.blocks = ledger.height
+        if self._device and not self._device.goes_on():
+            self._device = None
+        wanted = self._device.blobs if self._device else set()
+        if self._attendance and self._backfill and self._evaluation:
+            self._attendance.begin_height()
             self._evaluation.begin_height()
-        if ledger.finished:
+            wanted |= self._attendance.blobs | self._backfill.active
+        context.transfers.cancel_all_but(wanted)
+        if context.is_over:
             linger = context.timing.network.linger
-            self._leave_by = context.host.now() + linger
+            self._leave_by = context.host.awake() + linger
             context.later(linger)
             return
         if ledger.sealing and context.index in ledger.state.invited:
-            self._device = self.device_type(context)
-        if self._recovery:
+            self._device = self._device or self.device_type(context)
+        if self._recovery and self._attendance:
             voting = self._recovery.may_vote(ledger.height)
             stage = (
                 self.sealing_type(context)
                 if ledger.sealing
-                else self.settling_type(context, arrival, voting)
+                else self.settling_type(context, sealing, self._attendance, voting)
             )
             self._validator = self.validator_type(context, stage, voting, self._commit)
         elif ledger.sealing:
@@ -167,9 +177,12 @@ class Node:
         context, block = self.context, certified.block
         round_number = round_of(block.height)
         stage = self._validator.stage if self._validator and self._height == block.height else None
-        if isinstance(stage, Settling) and block.settlement:
-            stage.end(block.settlement)
+        execution = execution or validate_block(context.ledger, block)
+        if isinstance(stage, Settling):
+            stage.store_model(block)
         context.ledger.append(certified, execution)
+        if block.settlement:
+            context.round = context.new_round()
         now = context.host.now()
         if stage and stage.ready_since is not None:
             now = context.record_span(
@@ -187,11 +200,10 @@ class Node:
         if is_news and len(context.spec.validators) < len(context.spec.genesis.members):
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
         context.host.record(Traffic(round_of(block.height), *context.messaging.take_counts()))
-        # Across hosts, a device's own log is all that its user sees.
-        if is_news or (context.spec.genesis.hosts and not self._validates):
+        if is_news or (context.options.standalone and not self._validates):
             context.host.record(Settled.of(block))
         if is_news and block.settlement:
-            limit = context.timing.network.barren_limit
+            limit = min(context.timing.network.barren_limit, context.ledger.last_round)
             check_progress(context.spec.genesis, block.settlement, limit)
 
     def _status(self) -> tuple[bool, bool, tuple[bytes, ...] | None]:
@@ -206,14 +218,15 @@ class Node:
     def _wind_down(self) -> None:
         """Serve the others until all have the last block or are gone, or the linger ends."""
         context = self.context
-        overdue = context.host.now() >= self._leave_by
+        overdue = context.host.awake() >= self._leave_by
         if self._evaluation and self._evaluation.running:
             return
         if not self._finished and (overdue or not self._backfill or self._backfill.done):
             self._finished = True
             self._heartbeat.announce_end()
         members = range(len(context.spec.genesis.members)) if self._validates else ()
-        lagging = set(members) - context.presence.finished
+        done = context.presence.finished_at | {context.index: self._height}
+        lagging = [member for member in members if done.get(member, 0) < self._height]
         # Across hosts, a silent member may only be cut off, and nobody would serve it later.
-        gone = () if context.spec.genesis.hosts else context.presence.silent(lagging)
+        gone = () if context.options.standalone else context.presence.silent(lagging)
         self.done = self._finished and (overdue or len(gone) == len(lagging))

@@ -23,6 +23,7 @@ from fedquorum.config.network import Network
 from fedquorum.net.mqtt.broker import MemberBroker
 from fedquorum.net.mqtt.transport import Endpoint, Transport
 from fedquorum.net.routing import Audience, Route
+from fedquorum.node.clock import TICK_SECONDS, AwakeClock
 from fedquorum.node.events import Event
 from fedquorum.node.node import Node
 
@@ -56,6 +57,7 @@ class ProcessHost:
         self._network = network
         self._wiring = wiring
         self._epoch = time.time() - time.monotonic()
+        self._clock = AwakeClock()
         self._loop = asyncio.new_event_loop()
         self._inbox: SimpleQueue[bytes | Callable[[], None]] = SimpleQueue()
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -68,10 +70,22 @@ class ProcessHost:
     def now(self) -> float:
         return self._epoch + time.monotonic()
 
+    def awake(self) -> float:
+        return self._clock()
+
     def later(self, delay: float, callback: Callable[[], None]) -> None:
-        # Timers queue behind the messages that came before them, so a busy node times nobody out.
-        loop = self._loop
-        loop.call_soon_threadsafe(lambda: loop.call_later(delay, self._inbox.put, callback))
+        self._loop.call_soon_threadsafe(self._run_at, self.awake() + delay, callback)
+
+    def _run_at(self, due: float, callback: Callable[[], None]) -> None:
+        if (rest := due - self.awake()) > 0:
+            self._loop.call_later(rest, self._run_at, due, callback)
+        else:
+            # Behind the messages that came before it, so that a busy node times nobody out.
+            self._inbox.put(callback)
+
+    def _tick(self) -> None:
+        self.awake()
+        self._loop.call_later(TICK_SECONDS, self._tick)
 
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
         self._loop.call_soon_threadsafe(self.transport.publish, to, data, via)
@@ -108,6 +122,7 @@ class ProcessHost:
 
     async def _open(self, current_rpc: Callable[[], Rpc]) -> None:
         wiring, signer = self._wiring, self._signer
+        self._tick()
         if wiring.rpc_listener:
             await http.start(http.application(current_rpc), wiring.rpc_listener)
         if wiring.listener:

@@ -10,7 +10,7 @@ from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.parts.combination import Contribution, add_multiple
 from fedquorum.protocol.records import Outcome
 from fedquorum.protocol.strategy import Strategy
-from fedquorum.protocol.weights import LARGEST_MAGNITUDE, Group, Layout, Weights
+from fedquorum.protocol.weights import Group, Weights, largest_magnitudes
 from fedquorum.scoring.fixed import ONE
 from fedquorum.scoring.shapley import Floats
 
@@ -43,14 +43,14 @@ def aggregate(
     )
     parameters = strategy.combination(base.parameters, updates, genesis.rules)
     return Weights(
-        _bounded(parameters, "parameters", genesis.layout),
-        _bounded(statistics, "statistics", genesis.layout),
-        _bounded(np.rint(counted) + base.counters, "counters", genesis.layout),
+        _bounded(parameters, "parameters", genesis),
+        _bounded(statistics, "statistics", genesis),
+        _bounded(np.rint(counted) + base.counters, "counters", genesis),
     )
 
 
-def _bounded(values: Floats, group: Group, layout: Layout) -> NDArray[Any]:
+def _bounded(values: Floats, group: Group, genesis: Genesis) -> NDArray[Any]:
     """Keep the model within what `check_update` allows, whatever the scales were."""
-    largest = LARGEST_MAGNITUDE[group]
-    result = np.empty(len(values), layout.dtype(group))
+    largest = largest_magnitudes(genesis.constants)[group]
+    result = np.empty(len(values), genesis.layout.dtype(group))
     return np.clip(values, -largest, largest, out=result, casting="unsafe")

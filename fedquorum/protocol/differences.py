@@ -1,11 +1,12 @@
 """Where a claimed settlement departs from the one that the rules give."""
 
+import reprlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from fedquorum.errors import RuleError
+from fedquorum.errors import BlockError
 from fedquorum.protocol.genesis import Member
-from fedquorum.protocol.records import RoundState, Settlement
+from fedquorum.protocol.records import RoundState
 
 # In the order in which they follow from each other, so that the first difference is the cause.
 OUTCOME_FIELDS = ("shapley", "criteria", "score", "standing", "reason", "weight", "scale")
@@ -15,16 +16,31 @@ MEMBER_VECTORS = {
     "bandwidth_shares": "bandwidth_share",
 }
 
+# A liar chooses what is quoted.
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 100
 
-class SettlementError(RuleError):
+
+class SettlementError(BlockError):
     def __init__(self, device: str | None, field: str, claimed: object, expected: object) -> None:
         owner = f" of {device}" if device else ""
-        super().__init__(f"the {field}{owner} is {claimed!r}, but the rules give {expected!r}")
-        self.device = device
-        self.field = field
+        stated, right = (_SHORT.repr(value) for value in (claimed, expected))
+        super().__init__(
+            field, f"the {field}{owner} is {stated}, but the rules give {right}", device
+        )
 
 
-def check_same(claimed: Settlement, expected: Settlement, members: Sequence[Member]) -> None:
+class Decided(Protocol):
+    """A settlement of any protocol."""
+
+    @property
+    def outcomes(self) -> Sequence[object]: ...
+
+    @property
+    def following(self) -> RoundState: ...
+
+
+def check_same(claimed: Decided, expected: Decided, members: Sequence[Member]) -> None:
     """Raise `SettlementError` for the first field that differs."""
     if claimed == expected:
         return
@@ -34,7 +50,7 @@ def check_same(claimed: Settlement, expected: Settlement, members: Sequence[Memb
             raise SettlementError(name, field, stated, right)
 
 
-def _pairs(claimed: Settlement, expected: Settlement) -> Iterator[tuple[int | None, str, Any, Any]]:
+def _pairs(claimed: Decided, expected: Decided) -> Iterator[tuple[int | None, str, Any, Any]]:
     yield None, "number of outcomes", len(claimed.outcomes), len(expected.outcomes)
     for field in OUTCOME_FIELDS:
         for device, pair in enumerate(zip(claimed.outcomes, expected.outcomes, strict=True)):

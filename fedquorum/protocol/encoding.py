@@ -9,6 +9,9 @@ import msgspec
 from fedquorum.errors import RuleError
 from fedquorum.scoring.fixed import LIMIT
 
+PROTOCOL = 2
+"""The version of the rules under which new blocks are made."""
+
 Hash = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
 Figure = Annotated[int, msgspec.Meta(ge=-LIMIT, le=LIMIT)]
@@ -31,7 +34,19 @@ encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 def decode(content: bytes, kind: type[Decoded]) -> Decoded:
-    """Decode untrusted bytes as `kind`, or raise `RuleError`."""
+    """Decode untrusted bytes as `kind`, or raise `RuleError`.
+
+    MessagePack can spell one value in many ways, some of any length. Only ours is valid, so that a
+    record's size follows from its type, and its hash from its value.
+    """
+    decoded = decode_loosely(content, kind)
+    if encode(decoded) != content:
+        raise RuleError(f"malformed {kind.__name__}: it is not in its one valid encoding")
+    return decoded
+
+
+def decode_loosely(content: bytes, kind: type[Decoded]) -> Decoded:
+    """Accepts any spelling, as protocol 1 did."""
     try:
         decoded: Decoded = _decoder(kind).decode(content)  # type: ignore[arg-type]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

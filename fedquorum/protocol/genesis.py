@@ -10,6 +10,7 @@ from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.section import MOST_DEVICES
 from fedquorum.config.settings import Name
 from fedquorum.config.training import Training
+from fedquorum.protocol.constants import Constants
 from fedquorum.protocol.encoding import Hash, Natural
 from fedquorum.protocol.records import RoundState
 from fedquorum.protocol.weights import Layout
@@ -18,6 +19,8 @@ Address = Annotated[str, Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
 
 
 class Member(Struct, frozen=True, forbid_unknown_fields=True):
+    id: Natural
+    """Given out in turn from 0. It never changes, and is never given again."""
     name: Name
     address: Address
     samples: Natural
@@ -26,18 +29,11 @@ class Member(Struct, frozen=True, forbid_unknown_fields=True):
     """How close its data is to everyone's, out of ONE; ONE where the strategy does not grade."""
 
 
-class Extension(Struct, frozen=True, forbid_unknown_fields=True):
-    """The finished run that a genesis carries on."""
-
-    genesis: Hash
-    block: Hash
-
-
 class Hosts(Struct, frozen=True, forbid_unknown_fields=True):
     """What parties on separate hosts agree on besides."""
 
     brokers: tuple[str, ...]
-    """Each validator's, as HOST:PORT."""
+    """Each validator's, in their order, as HOST:PORT."""
     certificates: tuple[str, ...]
     """Each member's TLS certificate, as PEM. Nobody vouches for them but the genesis."""
     description: Hash
@@ -51,13 +47,15 @@ class Hosts(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    protocol: Natural
+    """The version of the rules under which the run began."""
     created: Annotated[int, Meta(ge=0, lt=2**40)]
     """Unix time in seconds."""
     members: Annotated[tuple[Member, ...], Meta(min_length=1, max_length=MOST_DEVICES)]
-    validators: Annotated[int, Meta(ge=1, le=MOST_VALIDATORS)]
-    """How many members, from the first on, validate."""
+    validators: Annotated[tuple[Natural, ...], Meta(min_length=1, max_length=MOST_VALIDATORS)]
+    """Their ids, in ascending order."""
     rounds: Natural
-    """The number of the last round."""
+    """The number of the last round, until an amendment changes it."""
     seed: Natural
     strategy: str
     parts: Parts
@@ -65,26 +63,31 @@ class Genesis(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     parts_code: Hash | None
     """The hash of the user's file of parts, if there is one."""
     rules: Rules
+    constants: Constants
     training: Training
     resources: Resources
     layout: Layout
     frozen: Hash | None
     """The blob of tensors that are never trained or sent, if there are any."""
     contracts: Hash
+    """Of the compiled code of all contracts."""
     start: RoundState
     hosts: Hosts | None = None
-    extends: Extension | None = None
 
     def __post_init__(self) -> None:
         count, start = len(self.members), self.start
-        if self.validators > count:
-            raise ValueError("there are more validators than members")
+        if [member.id for member in self.members] != list(range(count)):
+            raise ValueError("the members are not listed by their ids, from 0 on")
+        if list(self.validators) != sorted(set(self.validators) & set(range(count))):
+            raise ValueError("the validators are not members in the order of their ids")
         if len({member.address for member in self.members}) < count:
             raise ValueError("two members have the same key")
         if len({member.name for member in self.members}) < count:
             raise ValueError("two members have the same name")
         hosts = self.hosts
-        if hosts and (len(hosts.brokers), len(hosts.certificates)) != (self.validators, count):
+        if hosts and (
+            len(hosts.brokers) != len(self.validators) or len(hosts.certificates) != count
+        ):
             raise ValueError("the brokers or certificates do not fit the members")
         vectors = (start.ages, start.compute_shares, start.bandwidth_shares, *start.memory.values())
         if (

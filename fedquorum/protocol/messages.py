@@ -24,12 +24,18 @@ class Kind(IntEnum):
     BLOCK = 10
     CHUNKS_WANTED = 11
     CHUNK = 12
+    APPROVAL = 13
+    LATE_UPDATE = 14
+
+
+VOTES = (Kind.PRE_PREPARE, Kind.PREPARE, Kind.COMMIT, Kind.VIEW_CHANGE)
 
 
 class Signed(Record, frozen=True):
     kind: Kind
     height: Natural
     view: Natural
+    """Zero in all but votes."""
     sender: Natural
     body: bytes
     signature: Annotated[bytes, Meta(min_length=65, max_length=65)]

@@ -1,6 +1,6 @@
 """What a round's members tell each other, and what the round decides.
 
-Devices are numbered by their place in the genesis. Fractions are integers out of `ONE`.
+Members are named by their ids, which also index the vectors. Fractions are integers out of `ONE`.
 """
 
 from enum import IntEnum
@@ -8,6 +8,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from fedquorum.protocol.encoding import Figure, Hash, Natural, Record
+from fedquorum.protocol.reasons import Reason
 
 Figures = dict[str, tuple[Figure, ...]]
 """Named measurements, each with one value for every sealed update, in member order."""
@@ -26,6 +27,18 @@ class Attestation(Record, frozen=True):
     seal: Hash
     """The digest of the seal block whose updates were measured."""
     figures: Figures
+    overdue: tuple[Natural, ...] = ()
+    """The devices that were alive and sent nothing, though this validator waited for them."""
+    delivered: tuple[Natural, ...] = ()
+    """The devices that are no longer waited for, and have since delivered a whole update."""
+    active: tuple[Natural, ...] = ()
+    """The validators that are passed over as leaders, and are heard again."""
+
+
+class Amendment(Record, frozen=True):
+    """A change to a running network. It is in force once a block holds a quorum's approvals."""
+
+    last_round: Natural
 
 
 class RoundState(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,8 +69,7 @@ class Outcome(Record, frozen=True):
     """What a round decided about one member."""
 
     standing: Standing
-    reason: str
-    """The rule that left it out; empty if it was selected. Audits compare it: reword none."""
+    reason: Reason
     criteria: tuple[Natural, Natural, Natural, Natural]
     """The capped inputs of its score: loss advantage, samples, compute share and age."""
     score: Natural
@@ -72,3 +84,7 @@ class Settlement(Record, frozen=True):
     """One for every member."""
     following: RoundState
     """The next round's start, with the new model and shares."""
+
+    @property
+    def reasons(self) -> list[Reason]:
+        return [outcome.reason for outcome in self.outcomes]

@@ -6,14 +6,13 @@ cannot fail: a round in which no update earns weight is barren, and leaves the m
 
 from collections.abc import Mapping, Sequence
 
-from msgspec import structs
-
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.parts.allocation import reallocate
 from fedquorum.protocol.parts.ranking import capped_criteria
 from fedquorum.protocol.parts.tally import ByDevice, Refusal, Tally, divide, saturate
+from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import (
     Figures,
     Outcome,
@@ -25,10 +24,7 @@ from fedquorum.protocol.records import (
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.scoring.fixed import ONE, lower_median
 
-ABSENT = {
-    Standing.UNINVITED: "It was not invited.",
-    Standing.MISSING: "No valid update of its own came in time.",
-}
+ABSENT = {Standing.UNINVITED: Reason.UNINVITED, Standing.MISSING: Reason.MISSING}
 
 
 def check_figures(strategy: Strategy, figures: Figures, sealed_count: int) -> None:
@@ -54,14 +50,15 @@ def settle(
     strategy: Strategy,
     state: RoundState,
     headers: Mapping[int, UpdateHeader],
-    attestations: Sequence[Figures],
+    figures: Figures,
 ) -> Settlement:
-    """Decide the round whose sealed updates have these headers. `with_model` completes it."""
+    """Decide a round from its sealed headers and the medians, leaving the model as it was."""
     sealed = sorted(headers)
     tally = Tally(
         round=state.round,
         seed=genesis.seed,
         rules=genesis.rules,
+        constants=genesis.constants,
         members=genesis.members,
         ages=state.ages,
         compute_shares=state.compute_shares,
@@ -69,12 +66,9 @@ def settle(
         invited=state.invited,
         sealed=sealed,
         reported_losses={device: headers[device].loss for device in sealed},
-        figures={
-            name: dict(zip(sealed, values, strict=True))
-            for name, values in medians(attestations).items()
-        },
+        figures={name: dict(zip(sealed, values, strict=True)) for name, values in figures.items()},
     )
-    scales = _decide(tally, strategy, genesis.parts.weighting)
+    scales = _decide(tally, strategy)
     invited = set(state.invited)
     outcomes = tuple(
         _outcome(tally, device, device in invited, scales.get(device, ONE))
@@ -86,6 +80,7 @@ def settle(
         round=state.round + 1,
         seed=genesis.seed,
         rules=genesis.rules,
+        constants=genesis.constants,
         members=genesis.members,
         ages=list(map(_next_age, state.ages, outcomes)),
         compute_shares=reallocate(state.compute_shares, claims, genesis.rules),
@@ -101,14 +96,6 @@ def settle(
         barren_rounds=0 if tally.weights else saturate(state.barren_rounds + 1),
     )
     return Settlement(outcomes, following)
-
-
-def with_model(settlement: Settlement, state: RoundState, model_hash: Hash) -> Settlement:
-    """Name the aggregated model, or `state.model` in a barren round, as the next round's."""
-    if model_hash == state.model:
-        return settlement
-    following = structs.replace(settlement.following, model=model_hash, previous_model=state.model)
-    return structs.replace(settlement, following=following)
 
 
 def open_round(
@@ -134,7 +121,7 @@ def open_round(
     )
 
 
-def _decide(tally: Tally, strategy: Strategy, weighting: str | None) -> ByDevice:
+def _decide(tally: Tally, strategy: Strategy) -> ByDevice:
     """Run the parts that judge updates, in their order, and return the updates' scales."""
     if not tally.sealed:
         tally.reputations = strategy.reputation(tally)
@@ -147,7 +134,7 @@ def _decide(tally: Tally, strategy: Strategy, weighting: str | None) -> ByDevice
     claims = strategy.weighting(tally)
     if any(claims.values()):
         tally.weights = {device: weight for device, weight in divide(claims).items() if weight}
-    weightless = Refusal(f"The weighting {weighting} gave it no weight.")
+    weightless = Refusal(Reason.NO_WEIGHT)
     tally.refusals |= {device: weightless for device in claims if device not in tally.weights}
     return strategy.clipping(tally)
 
@@ -159,7 +146,7 @@ def _outcome(tally: Tally, device: int, invited: bool, scale: int) -> Outcome:
     refusal = tally.refusals.get(device)
     return Outcome(
         standing=Standing.LEFT_OUT if refusal else Standing.SELECTED,
-        reason=refusal.reason if refusal else "",
+        reason=refusal.reason if refusal else Reason.NONE,
         criteria=tally.criteria[device][:],
         score=tally.scores[device],
         shapley=tally.values[device],

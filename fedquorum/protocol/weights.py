@@ -11,13 +11,20 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from fedquorum.errors import RuleError
+from fedquorum.protocol.constants import NEW_RUN, Constants
 from fedquorum.protocol.encoding import Natural
 
 Group = Literal["parameters", "statistics", "counters"]
 GROUPS: tuple[Group, ...] = ("parameters", "statistics", "counters")
 
-# Far above what training produces, and far below where sums of squares overflow.
-LARGEST_MAGNITUDE: dict[Group, float] = {"parameters": 1e5, "statistics": 1e15, "counters": 2**53}
+
+def largest_magnitudes(constants: Constants) -> dict[Group, float]:
+    """Counters stay exact in float64."""
+    parameters, statistics = constants.largest_parameter, constants.largest_statistic
+    return {"parameters": float(parameters), "statistics": float(statistics), "counters": 2**53}
+
+
+LARGEST_MAGNITUDE = largest_magnitudes(NEW_RUN)
 
 
 class Tensor(Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,14 +75,14 @@ class Weights:
         return cls(**tensors)
 
 
-def check_update(update: Weights, layout: Layout) -> None:
+def check_update(update: Weights, layout: Layout, constants: Constants = NEW_RUN) -> None:
     """Raise `RuleError` unless the update has the right shapes and types, and sane values."""
-    for group in GROUPS:
+    for group, largest in largest_magnitudes(constants).items():
         vector = getattr(update, group)
         if vector.shape != (layout.length(group),) or vector.dtype != layout.dtype(group):
             raise RuleError(f"its {group} have the wrong shape or type")
         lowest, highest = float(vector.min(initial=0)), float(vector.max(initial=0))
         if not (np.isfinite(lowest) and np.isfinite(highest)):
             raise RuleError(f"its {group} hold NaN or infinity")
-        if max(-lowest, highest) > LARGEST_MAGNITUDE[group]:
-            raise RuleError(f"its {group} hold values beyond {LARGEST_MAGNITUDE[group]:g}")
+        if max(-lowest, highest) > largest:
+            raise RuleError(f"its {group} hold values beyond {largest:g}")

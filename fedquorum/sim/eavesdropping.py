@@ -27,10 +27,18 @@ class _Eavesdropper(Device):
 
     def overhear(self, message: Signed) -> None:
         context = self._context
-        if message.sender in self.victims and message.sender not in self._overheard:
-            blob = self._overheard[message.sender] = context.ledger.header_of(message).update
+        if (
+            not self._is_late
+            and message.sender in self.victims
+            and message.sender not in self._overheard
+        ):
+            blob = self._overheard[message.sender] = context.header_of(message).update
             if blob not in context.blobs:
                 context.transfers.want(blob, context.other_validators(), pusher=message.sender)
+
+    def goes_on(self) -> bool:
+        self._stop_listening()
+        return super().goes_on()
 
     def _arrived(self) -> list[int]:
         return sorted(d for d, blob in self._overheard.items() if blob in self._context.blobs)

@@ -37,7 +37,8 @@ def run_staged(config: Config, path: Path, watcher: Watcher, resume: bool = Fals
 
 def with_bad_link(node: NodeSetup) -> NodeSetup:
     """The node with `network.delay` and `network.loss`, if they are set."""
-    return replace(node, host_type=_BadLink) if node.network.delay or node.network.loss else node
+    network = node.options.network
+    return replace(node, host_type=_BadLink) if network.delay or network.loss else node
 
 
 class _StagingLauncher(Launcher):

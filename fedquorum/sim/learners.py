@@ -11,17 +11,14 @@ import msgspec
 
 from fedquorum.config.settings import Config
 from fedquorum.deploy.declarations import parts_file
-from fedquorum.errors import RuleError
 from fedquorum.learning.learner import TorchLearner
 from fedquorum.learning.local_training import unpaced
 from fedquorum.learning.task import Task, load_task
-from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import UpdateHeader
+from fedquorum.protocol.round import submission
 from fedquorum.protocol.strategy import load_strategy
-from fedquorum.protocol.weights import check_update
 from fedquorum.protocol.work import Assignment, Learner, Trained
-from fedquorum.scoring.fixed import to_fixed
 from fedquorum.sim.attacks import Attacker, attacks_of
 from fedquorum.sim.workers import Workers, dask_pool, fork_pool
 
@@ -37,8 +34,6 @@ class Delivery:
     header: UpdateHeader
     trained: Trained
     seconds: float
-    fault: str | None
-    """Why the update is malformed, if it is."""
 
 
 StartTraining = Callable[[Sequence[Job]], Iterator[Delivery]]
@@ -50,7 +45,7 @@ class Learners:
 
     def __init__(self, config: Config, task: Task, genesis: Genesis, frozen: bytes | None) -> None:
         self.recipe = (msgspec.json.encode(config), msgspec.json.encode(genesis), frozen)
-        self._layout, self.config, self._task = genesis.layout, config, task
+        self.config, self._task = config, task
         self.strategy = load_strategy(genesis, parts_file(config))
         make = partial(TorchLearner, config, task, genesis, self.strategy)
         first = make(0, frozen)
@@ -67,15 +62,7 @@ class Learners:
         began = time.perf_counter()
         trained = self.staged(device).train(assignment, unpaced)
         seconds = time.perf_counter() - began
-        blob, state = trained.update.to_blob(), assignment.state
-        header = UpdateHeader(
-            state.round, state.model, hash_of(blob), len(blob), to_fixed(trained.loss)
-        )
-        try:
-            check_update(trained.update, self._layout)
-        except RuleError as error:
-            return Delivery(device, header, trained, seconds, str(error))
-        return Delivery(device, header, trained, seconds, None)
+        return Delivery(device, submission(assignment.state, trained)[0], trained, seconds)
 
 
 @contextmanager

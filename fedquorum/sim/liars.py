@@ -1,11 +1,12 @@
 """Validators that break the protocol on purpose, for staged faults and the fault simulator."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.consensus.pbft import Claim, Justification, Prepared, digest_of
+from fedquorum.chain.ledger import Content
 from fedquorum.net.routing import Audience
 from fedquorum.net.wire import Blocks
 from fedquorum.node.context import Context
@@ -15,7 +16,7 @@ from fedquorum.node.validator.settling import Settling
 from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
 from fedquorum.protocol.messages import Kind, Signed
-from fedquorum.protocol.records import Attestation, Figures, Settlement, UpdateHeader
+from fedquorum.protocol.records import Attestation, Figures, UpdateHeader
 from fedquorum.scoring.fixed import LIMIT, ONE
 
 LIES = (
@@ -50,14 +51,14 @@ class _Liar:
 
 
 class _Censoring(_Liar, Sealing):
-    def content(self) -> tuple[Sequence[Signed], None]:
-        messages, _ = super().content()
+    def content(self) -> Content:
+        messages, _, approvals = super().content()
         if self.tells("censor"):
             victim = max(
                 {message.sender for message in messages} - {self._context.index}, default=0
             )
             messages = [message for message in messages if message.sender != victim]
-        return messages, None
+        return Content(messages, None, approvals)
 
 
 class _Falsifying(_Liar, Settling):
@@ -66,10 +67,12 @@ class _Falsifying(_Liar, Settling):
             figures = None
         elif figures and self.tells("false-attestation"):
             figures = _extremes(figures, self._context.index)
+            self._overdue = [member.id for member in self._context.spec.genesis.members]
         super()._attest(figures)
 
-    def content(self) -> tuple[Sequence[Signed], Settlement]:
-        attestations, settlement = super().content()
+    def content(self) -> Content:
+        attestations, settlement, _ = super().content()
+        assert settlement
         if self.tells("wrong-scores"):
             outcomes = tuple(
                 replace(outcome, score=ONE if device == self._context.index else 0)
@@ -79,7 +82,7 @@ class _Falsifying(_Liar, Settling):
         if self.tells("wrong-model"):
             following = replace(settlement.following, model=hash_of(b"a model of its own"))
             settlement = replace(settlement, following=following)
-        return attestations, settlement
+        return Content(attestations, settlement)
 
 
 class _Deceiving(_Liar, Validator):
@@ -129,10 +132,12 @@ class _Deceiving(_Liar, Validator):
             return b"no block"
         messages = [
             self._second_version(message) if message.sender == context.index else message
-            for message in stage.content()[0]
+            for message in stage.content().messages
         ]
-        settlement = stage._settle(messages) if isinstance(stage, Settling) else None
-        return encode(context.ledger.build(context.signer, messages, settlement)[0])
+        content = stage.content()._replace(messages=messages)
+        if isinstance(stage, Settling):
+            content = stage.content_of(messages)
+        return context.ledger.build(context.signer, content)[0].to_bytes()
 
     def _second_version(self, message: Signed) -> Signed:
         if message.kind is Kind.UPDATE:
@@ -150,21 +155,22 @@ class _Deceiving(_Liar, Validator):
         ledger, signer, spec = context.ledger, context.signer, context.spec
         if not ledger.sealing:
             return
-        height, block = ledger.height, ledger.build(signer, ())[0]
-        value, later = encode(block), view + 1
-        while spec.leader(height, later) != context.index:
+        height, block = ledger.height, ledger.build(signer, Content(()))[0]
+        value, later = block.to_bytes(), view + 1
+        while ledger.leaders[later % len(ledger.leaders)] != context.index:
             later += 1
 
         def certificates(kind: Kind, body: bytes, at_view: int) -> list[tuple[Signed, ...]]:
             own = signer.sign(kind, height, body, at_view)
             impersonated = tuple(
-                replace(own, sender=other) for other in range(spec.validators.quorum)
+                replace(own, sender=other)
+                for other in spec.validators.ids[: spec.validators.quorum]
             )
             return [(own,), (own,) * spec.validators.quorum, impersonated]
 
         digest = digest_of(value)
         for commits in certificates(Kind.COMMIT, digest, view):
-            blocks = encode(Blocks((Certified(block, commits),)))
+            blocks = encode(Blocks((Certified(block, commits).to_bytes(),)))
             context.messaging.send(Audience.EVERYONE, Kind.BLOCK, height, blocks)
         forgeries = [
             signer.sign(Kind.VIEW_CHANGE, height, encode(Claim(view, digest)), view + 1, proof)

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from fedquorum.config.settings import Config
 from fedquorum.learning.task import Task
-from fedquorum.protocol.aggregation import aggregate
-from fedquorum.protocol.encoding import Hash, hash_of
+from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
-from fedquorum.protocol.records import Figures, RoundState, Settlement, UpdateHeader
-from fedquorum.protocol.settlement import settle, with_model
+from fedquorum.protocol.records import Attestation, Figures, RoundState, Settlement, UpdateHeader
+from fedquorum.protocol.round import BlobSource, Round
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Sealed
 from fedquorum.sim.attacks import Informed, replays, victims_of
@@ -31,13 +30,13 @@ class Position:
 
 @dataclass(frozen=True)
 class PlayedRound:
-    state: RoundState
+    round: Round
     deliveries: Mapping[int, Delivery]
     """What every invited device sent, with its seconds of training, in member order."""
     rejected: Mapping[int, str]
     """The devices whose updates were malformed, each with the reason."""
-    attestations: Sequence[Figures]
-    """One for each validator."""
+    attestations: Sequence[Attestation]
+    """One for each validator. They name no seal, as there is no block."""
     settlement: Settlement
     following: Position
     """The next round's start, with the new model."""
@@ -46,6 +45,10 @@ class PlayedRound:
     measuring_seconds: Sequence[float]
     """One for each validator; those who share a validation set share one measurement."""
     aggregating_seconds: float
+
+    @property
+    def state(self) -> RoundState:
+        return self.round.state
 
     @property
     def headers(self) -> dict[int, UpdateHeader]:
@@ -60,7 +63,8 @@ class PlayedRound:
         """The sealed updates and the new model, one at a time."""
         for device, header in self.headers.items():
             yield header.update, self.deliveries[device].trained.update.to_blob()
-        yield self.settlement.following.model, self.following.model.to_blob()
+        if model := self.round.model(self.headers, self.settlement.outcomes):
+            yield model.hash, model.blob
 
 
 def play(
@@ -70,10 +74,11 @@ def play(
     blobs: Mapping[Hash, bytes],
     *,
     start: Position | None = None,
+    last_round: int | None = None,
     workers: Workers | None = None,
     evaluates: Callable[[int], bool] = lambda round_number: True,
 ) -> Generator[PlayedRound, None, None]:
-    """Every round from `start`, or from the genesis, to the genesis's last.
+    """Every round from `start`, or from the genesis, to `last_round` or the genesis's last.
 
     `blobs` holds the frozen tensors and, without `start`, the genesis's models. Devices train on
     all local cores unless `workers` says otherwise; the results are the same anywhere. Close the
@@ -81,19 +86,21 @@ def play(
     """
     learners = Learners(config, task, genesis, blobs[genesis.frozen] if genesis.frozen else None)
     position = start or _first_position(genesis, blobs)
+    last_round = last_round or genesis.rounds
+    blob_size = len(position.model.to_blob())
     workers = workers or Workers.local()
     # A process that has opened CUDA cannot fork, and one GPU gains little from several.
     most = 1 if config.training.device == "cuda" else len(position.state.invited)
-    if position.state.round > genesis.rounds:
+    if position.state.round > last_round:
         return
     with training_by(learners, replace(workers, processes=min(workers.processes, most))) as train:
-        arriving = _train_round(learners, train, position)
-        for round_number in range(position.state.round, genesis.rounds + 1):
-            played = _settle_round(genesis, task, learners, position, list(arriving))
+        this, arriving = _train_round(genesis, learners, train, position, blob_size)
+        for round_number in range(position.state.round, last_round + 1):
+            played = _settle_round(this, task, learners, position, list(arriving))
             position = played.following
-            if round_number < genesis.rounds:
+            if round_number < last_round:
                 # The workers go on while this round is evaluated and recorded.
-                arriving = _train_round(learners, train, position)
+                this, arriving = _train_round(genesis, learners, train, position, blob_size)
             if evaluates(round_number):
                 played = replace(played, metrics=learners.by_device[0].evaluate(position.model))
             yield played
@@ -107,67 +114,60 @@ def _first_position(genesis: Genesis, blobs: Mapping[Hash, bytes]) -> Position:
 
 
 def _train_round(
-    learners: Learners, train: StartTraining, position: Position
-) -> Iterator[Delivery]:
-    """Start the training, and return the deliveries as they arrive: eavesdroppers' last."""
-    state = position.state
-    heard = {device: victims_of(learners.config, device, state) for device in state.invited}
+    genesis: Genesis, learners: Learners, train: StartTraining, position: Position, blob_size: int
+) -> tuple[Round, Iterator[Delivery]]:
+    """Start the training. The deliveries come as they arrive: eavesdroppers' last."""
+    state, config = position.state, learners.config
+    held = {state.model: position.model}
+    if state.previous_model and position.previous_model:
+        held[state.previous_model] = position.previous_model
+    this = Round(genesis, state, learners.strategy, BlobSource(held.__getitem__, blob_size))
+    heard = {device: victims_of(config, device, state) for device in state.invited}
+    usable: dict[int, Weights] = {}
 
-    def job(device: int, overheard: Mapping[int, Weights]) -> tuple[int, Assignment]:
-        previous = position.previous_model if replays(learners.config, device) else None
-        kept = position.kept.get(device)
-        return device, Informed(state, position.model, kept, previous, overheard)
+    def job(device: int) -> tuple[int, Assignment]:
+        assignment = this.assignment(position.kept.get(device))
+        previous = position.previous_model if replays(config, device) else None
+        overheard = {victim: usable[victim] for victim in heard[device] if victim in usable}
+        return device, Informed(state, assignment.model, assignment.kept, previous, overheard)
 
-    first = train([job(device, {}) for device, victims in heard.items() if not victims])
+    def taken(deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
+        for delivery in deliveries:
+            held[delivery.header.update] = delivery.trained.update
+            if not this.fault_of(delivery.header):
+                usable[delivery.device] = delivery.trained.update
+            yield delivery
+
+    first = train([job(device) for device, victims in heard.items() if not victims])
 
     def arrivals() -> Iterator[Delivery]:
-        updates = {}
-        for delivery in first:
-            if not delivery.fault:
-                updates[delivery.device] = delivery.trained.update
-            yield delivery
-        yield from train(
-            [
-                job(device, {victim: updates[victim] for victim in victims if victim in updates})
-                for device, victims in heard.items()
-                if victims
-            ]
-        )
+        yield from taken(first)
+        yield from taken(train([job(device) for device, victims in heard.items() if victims]))
 
-    return arrivals()
+    return this, arrivals()
 
 
 def _settle_round(
-    genesis: Genesis,
-    task: Task,
-    learners: Learners,
-    position: Position,
-    arrived: Sequence[Delivery],
+    this: Round, task: Task, learners: Learners, position: Position, arrived: Sequence[Delivery]
 ) -> PlayedRound:
-    state = position.state
     deliveries = {each.device: each for each in sorted(arrived, key=lambda each: each.device)}
-    rejected = {each.device: each.fault for each in deliveries.values() if each.fault}
-    updates = {d: each.trained.update for d, each in deliveries.items() if not each.fault}
-    arrival = [each.device for each in arrived if not each.fault]
-    sealed = Sealed(state, position.model, position.previous_model, updates, arrival)
-    attestations, measuring = zip(*_attest(genesis, task, learners, sealed), strict=True)
+    rejected = {d: fault for d, each in deliveries.items() if (fault := this.fault_of(each.header))}
+    headers = {d: each.header for d, each in deliveries.items() if d not in rejected}
+    sealed = this.sealed(headers, [each.device for each in arrived if each.device in headers])
+    figures, measuring = zip(*_attest(this.genesis, task, learners, sealed), strict=True)
+    attestations = [Attestation("", each) for each in figures]
 
     began = time.perf_counter()
-    headers = {device: deliveries[device].header for device in updates}
-    settlement = settle(genesis, learners.strategy, state, headers, attestations)
-    model = aggregate(
-        genesis, learners.strategy, position.model, settlement.outcomes, updates.__getitem__
-    )
-    model_hash = hash_of(model.to_blob()) if model else state.model
-    settlement = with_model(settlement, state, model_hash)
-    aggregating = time.perf_counter() - began
-
+    settlement = this.settle(headers, attestations)
     kept = {d: each.trained.kept for d, each in deliveries.items() if each.trained.kept}
     following = replace(position, state=settlement.following, kept={**position.kept, **kept})
-    if model and model_hash != state.model:
-        following = replace(following, model=model, previous_model=position.model)
+    model = this.model(headers, settlement.outcomes)
+    if model and model.hash != this.state.model:
+        weights = Weights.from_blob(model.blob)
+        following = replace(following, model=weights, previous_model=position.model)
+    aggregating = time.perf_counter() - began
     return PlayedRound(
-        state, deliveries, rejected, attestations, settlement, following, {}, measuring, aggregating
+        this, deliveries, rejected, attestations, settlement, following, {}, measuring, aggregating
     )
 
 
@@ -175,10 +175,13 @@ def _attest(
     genesis: Genesis, task: Task, learners: Learners, sealed: Sealed
 ) -> list[tuple[Figures, float]]:
     """Each validator's figures, and the seconds that they took."""
-    sets = [task.validation(validator) for validator in range(genesis.validators)]
+    sets = [task.validation(validator) for validator in genesis.validators]
     measured = {}
-    for learner, samples in zip(learners.by_device, sets, strict=False):
+    for validator, samples in zip(genesis.validators, sets, strict=True):
         if samples not in measured:
             began = time.perf_counter()
-            measured[samples] = (learner.measure(sealed), time.perf_counter() - began)
+            measured[samples] = (
+                learners.by_device[validator].measure(sealed),
+                time.perf_counter() - began,
+            )
     return [measured[samples] for samples in sets]

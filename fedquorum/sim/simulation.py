@@ -2,14 +2,17 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fedquorum.chain.blocks import Certified, settle_height
 from fedquorum.chain.evm import Evm
-from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.ledger import Content, Ledger
 from fedquorum.chain.store import Store
+from fedquorum.chain.validity import validate_block
 from fedquorum.config.settings import Config
 from fedquorum.deploy.local.setup import Setup, prepared
 from fedquorum.deploy.watcher import Watcher
@@ -29,7 +32,7 @@ from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import encode
 from fedquorum.protocol.failure import check_progress
 from fedquorum.protocol.messages import Kind, Signed
-from fedquorum.protocol.records import Attestation, Settlement
+from fedquorum.protocol.records import Amendment
 from fedquorum.protocol.weights import Weights
 from fedquorum.sim.attacks import staged_genesis
 from fedquorum.sim.rounds import PlayedRound, Position, play
@@ -48,15 +51,14 @@ def run_simulated(
 ) -> RunFolder:
     with prepared(config, path, "simulated", resume, staged_genesis) as setup:
         folder = setup.run.node(0)
-        for _ in setup.stretches():
-            watcher.begin(setup.run)
-            with Store(folder.chain) as store, closing(EventWriter(folder.events)) as log:
+        watcher.begin(setup.run, setup.rounds)
+        with Store(folder.chain) as store, closing(EventWriter(folder.events)) as log:
 
-                def record(event: Event) -> None:
-                    log.write(event)
-                    watcher.event(0, event)
+            def record(event: Event) -> None:
+                log.write(event)
+                watcher.event(0, event)
 
-                _Recorder(setup, store, record).run(workers)
+            _Recorder(setup, store, record).run(workers)
         return setup.run
 
 
@@ -76,17 +78,26 @@ class _Recorder:
         setup, ledger, genesis = self._setup, self._ledger, self._spec.genesis
         frozen = {genesis.frozen: setup.run.blobs.get(genesis.frozen)} if genesis.frozen else {}
         again = ledger.store.load(PERSONAL_ENTRY) is not None
-        state = self._spec.geneses[0].start if again else ledger.state
+        state = self._spec.genesis.start if again else ledger.state
         previous = self._weights(state.previous_model) if state.previous_model else None
         start = Position(state, self._weights(state.model), previous)
         since = self._now()
         self._record(Started(ledger.state.round, since, os.getpid()))
-        rounds = play(setup.config, setup.task, genesis, frozen, start=start, workers=workers)
+        rounds = play(
+            setup.config,
+            setup.task,
+            genesis,
+            frozen,
+            start=start,
+            last_round=setup.config.rounds,
+            workers=workers,
+        )
         with closing(rounds):
             for played in rounds:
                 if played.state.round == ledger.state.round:
                     since = self._write(played, since)
-                    check_progress(genesis, played.settlement, setup.config.network.barren_limit)
+                    limit = min(setup.config.network.barren_limit, ledger.last_round)
+                    check_progress(genesis, played.settlement, limit)
                 del played
 
     def _write(self, played: PlayedRound, since: float) -> float:
@@ -97,24 +108,26 @@ class _Recorder:
             ledger.store.save(PERSONAL_ENTRY, b"")
         for blob_hash, blob in played.blobs():
             self._blobs.put(blob, blob_hash)
+        validators = self._spec.validators
         if ledger.sealing:
-            headers = played.headers.items()
-            self._commit([self._sign(d, Kind.UPDATE, encode(header)) for d, header in headers])
+            headers = [self._sign(d, Kind.UPDATE, encode(h)) for d, h in played.headers.items()]
+            amendment = encode(Amendment(self._setup.config.rounds))
+            approving = validators if self._setup.config.rounds > ledger.last_round else ()
+            approvals = [self._sign(each, Kind.APPROVAL, amendment) for each in approving]
+            self._commit(Content(headers, None, approvals), played)
         attestations = [
-            self._sign(validator, Kind.ATTESTATION, encode(Attestation(ledger.parent, figures)))
-            for validator, figures in enumerate(played.attestations)
+            self._sign(validator, Kind.ATTESTATION, encode(replace(each, seal=ledger.parent)))
+            for validator, each in zip(validators, played.attestations, strict=True)
         ]
-        self._commit(attestations, played.settlement)
+        self._commit(Content(attestations, played.settlement), played)
         return self._log(played, since, played_at)
 
-    def _commit(self, messages: Sequence[Signed], settlement: Settlement | None = None) -> None:
-        spec, ledger = self._spec, self._ledger
-        leader = self._signers[spec.leader(ledger.height, 0)]
-        block, execution = ledger.build(leader, messages, settlement)
-        digest = bytes.fromhex(block.digest)
-        commits = tuple(
-            self._sign(voter, Kind.COMMIT, digest) for voter in range(spec.validators.quorum)
-        )
+    def _commit(self, content: Content, played: PlayedRound) -> None:
+        validators, ledger = self._spec.validators, self._ledger
+        block, execution = ledger.build(self._signers[ledger.leaders[0]], content)
+        validate_block(ledger, block, played.round, execution)
+        digest, voters = bytes.fromhex(block.digest), validators.ids[: validators.quorum]
+        commits = tuple(self._sign(voter, Kind.COMMIT, digest) for voter in voters)
         ledger.append(Certified(block, commits), execution)
 
     def _log(self, played: PlayedRound, since: float, played_at: float) -> float:

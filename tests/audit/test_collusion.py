@@ -13,6 +13,9 @@ from fedquorum.audit.verify import verify
 from fedquorum.cli.main import main
 from fedquorum.config.loading import build_config
 from fedquorum.errors import InputError
+from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Kind
+from fedquorum.protocol.records import Amendment
 from fedquorum.sim import rounds
 from tests.support import runs
 
@@ -78,28 +81,60 @@ def test_a_proposer_out_of_turn(run):
 
 
 def test_a_sealed_update_that_is_malformed(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedquorum.sim.learners.check_update", lambda *_: None)
     attack = {"kind": "scale", "devices": [1], "strength": 1e9}
-    path = runs.simulate(tmp_path / "run", {"rounds": 1, "attacks": [attack]})
+    with monkeypatch.context() as patch:
+        patch.setattr("fedquorum.protocol.round.check_update", lambda *_: None)
+        path = runs.simulate(tmp_path / "run", {"rounds": 1, "attacks": [attack]})
     fault = verify(path).fault
     assert (fault.round, fault.device, fault.field) == (1, "node-1", "update")
     assert "beyond" in fault.message
 
 
-def test_extensions(tmp_path):
+@pytest.fixture
+def amended(tmp_path):
     path = runs.simulate(tmp_path / "run", {"rounds": 1})
-    runs.simulate(path, {"rounds": 2}, resume=True)
-    run = runs.copy_of(path, tmp_path)
-    for pinned in run.spec.hashes:
-        findings = verify(path, pinned)
-        assert (findings.verdict, findings.rounds) == ("verified", 2)
-    file = path / "genesis-2.json"
-    extension = json.loads(file.read_text())
-    extension["start"]["ages"][0] += 1
-    file.write_text(json.dumps(extension))
-    assert place(path) == (2, None, "link")
-    file.unlink()
-    assert place(path) == (2, None, "link")
+    return runs.copy_of(runs.simulate(path, {"rounds": 2}, resume=True), tmp_path)
+
+
+def test_more_rounds_are_verified_from_the_first_genesis_and_missed_when_cut(amended):
+    findings = verify(amended.path, amended.spec.hash)
+    assert (findings.verdict, findings.rounds, findings.planned_rounds) == ("verified", 2, 2)
+    cuts = (f"DELETE FROM {table} WHERE height > 2" for table in ("blocks", "logs", "headers"))
+    runs.execute_sql(amended, 0, *cuts)
+    assert verify(amended.path).verdict == "truncated"
+
+
+@pytest.mark.parametrize(
+    ("approvals", "field"),
+    [
+        ([], "link"),
+        ([(0, 3, 2), (1, 3, 2)], "amendment"),
+        ([(0, 3, 2), (1, 3, 2), (4, 3, 2)], "amendment"),
+        ([(0, 3, 2), (1, 3, 2), (2, 3, 9)], "amendment"),
+        ([(0, 1, 2), (1, 1, 2), (2, 1, 2)], "amendment"),
+    ],
+    ids=["none", "too few", "a device's", "of different amendments", "replayed"],
+)
+def test_more_rounds_need_a_quorums_approvals(amended, approvals, field):
+    def change(block, signers):
+        signed = [
+            signers[signer].sign(Kind.APPROVAL, height, encode(Amendment(rounds)))
+            for signer, height, rounds in approvals
+        ]
+        return block.messages, None, signed
+
+    runs.forge(amended, 3, change)
+    assert place(amended.path) == (2, None, field)
+
+
+def test_a_chain_state_that_does_not_follow(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "fedquorum.chain.ledger.after_leaders",
+            lambda state, *_, most: replace(state, last_round=9),
+        )
+        runs.forge(run, 1, lambda block, _: (block.messages, None))
+    assert place(run.path) == (1, None, "chain state")
 
 
 def test_own_parts_run_only_from_the_auditors_copy(tmp_path):

@@ -4,13 +4,12 @@ import pytest
 
 from fedquorum.audit.prune import prune
 from fedquorum.audit.verify import verify
-from fedquorum.chain.ledger import headers_in
-from fedquorum.cli.child import run_command
 from fedquorum.cli.main import main
 from fedquorum.errors import InputError
 from fedquorum.node import folder
 from fedquorum.node.folder import RunFolder, locked
 from tests.support import runs
+from tests.support.commands import fedquorum
 
 
 @pytest.fixture
@@ -19,7 +18,7 @@ def run(tmp_path_factory, tmp_path):
 
 
 def updates(run, number):
-    headers = headers_in(runs.block_of(run, 2 * number - 1).block.messages)
+    headers = runs.block_of(run, 2 * number - 1).block.headers()
     return {header.update for header in headers.values()}
 
 
@@ -60,7 +59,7 @@ def test_pruning_excuses_no_model_and_no_later_update(run):
 
 def test_a_pruned_live_run_can_be_extended(run):
     prune(run.path, keep=0)
-    run_command(["run", f"--out={run.path}", "--resume", "--rounds=4"], capture=True)
+    fedquorum("run", f"--out={run.path}", "--resume", "--rounds=4")
     findings = verify(run.path)
     assert (findings.verdict, findings.rounds) == ("partial", 4)
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from fedquorum.audit.findings import Offence
 from fedquorum.audit.verify import verify
-from fedquorum.chain.ledger import headers_in
 from fedquorum.cli.main import main
 from fedquorum.contracts.bindings import word
 from fedquorum.node.events import Evidence
@@ -35,7 +34,7 @@ def place(fault):
 
 
 def store_block(run, node, certified, height=None):
-    values = encode(certified), height or certified.block.height
+    values = certified.to_bytes(), height or certified.block.height
     runs.execute_sql(run, node, ("UPDATE blocks SET certified = ? WHERE height = ?", values))
 
 
@@ -45,7 +44,7 @@ def cut(run, node, height):
 
 
 def update_of(run, device):
-    return headers_in(runs.block_of(run, 3).block.messages)[device].update
+    return runs.block_of(run, 3).block.headers()[device].update
 
 
 def model_of(run):
@@ -256,3 +255,16 @@ def test_a_url_gets_a_full_audit(run):
     runs.execute_sql(run, 0, "DELETE FROM logs WHERE height = 2 AND position = 3")
     with runs.served(run) as url:
         assert place(fault_in(url)) == (1, "node-3", "logs")
+
+
+@pytest.mark.parametrize("height", [0, -1, 99])
+def test_events_at_a_height_without_a_block(tmp_path_factory, tmp_path, height):
+    run = runs.copy_of(runs.simulated_run(tmp_path_factory), tmp_path)
+    columns = "position, address, data, topic0, topic1, topic2"
+    runs.execute_sql(
+        run, 0, f"INSERT INTO logs SELECT {height}, {columns} FROM logs WHERE height = 2"
+    )
+    assert verify(run.path).fault.field == "logs"
+    if height == 0:
+        with runs.served(run) as url:
+            assert verify(url).fault.field == "logs"

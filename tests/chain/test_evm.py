@@ -13,15 +13,16 @@ from eth.vm.forks.shanghai.blocks import ShanghaiBlock
 from eth_account import Account
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fedquorum.chain.evm import BLOCK_GAS, TRANSACTION_GAS, Evm
 from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
-from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP
+from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, contracts_of
 from fedquorum.errors import InputError, RuleError
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.topsis_vikor import closeness
-from tests.support.chain import LedgerChain, make_keys, make_spec, make_state
+from tests.support.chain import LedgerChain, make_keys, make_spec, selector
 
 EXTRA = bytes(32)
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
@@ -54,6 +55,7 @@ def test_block_hashes_never_change():
     """Stored runs can be audited only while the same input gives the same blocks."""
     keys = make_keys(5)
     spec = make_spec(keys)
+    spec.genesis = replace(spec.genesis, protocol=1, contracts=contracts_of(1).code_hash)
     # Pinned, so that a new setting in the genesis leaves this test alone.
     spec.hash = "ab" * 32
     evm, calldata = Evm(spec, Store(None)), LedgerChain().next_call()
@@ -171,11 +173,10 @@ def test_a_transaction_that_reverts_is_refused_with_its_reason(chain):
         chain.evm.execute(0, chain.evm.sign(chain.keys[0], calldata), calldata, EXTRA)
 
 
-def test_a_restart_and_an_extension_carry_on_the_same_chain(tmp_path):
+def test_a_restart_carries_on_the_same_chain(tmp_path):
     first = LedgerChain(tmp_path / "chain.db").grow(4)
     first.store.close()
     again = LedgerChain(tmp_path / "chain.db")
-    again.evm = Evm(again.spec.extended("00" * 32, make_state(5, 3), 20_000), again.store)
     assert again.grow(2).store.block(6) == LedgerChain().grow(6).store.block(6)
 
 
@@ -212,7 +213,7 @@ def test_the_largest_network_fits_the_gas_limits():
     rows = [(LIMIT, LIMIT - index, index, index**5 % LIMIT) for index in range(1024)]
     weights = (10**9, LIMIT, LIMIT, LIMIT)
     arguments = eth_abi.encode(["uint256[4][]", "uint256[4]"], [rows, weights])
-    calldata = LEDGER.selectors["closeness"] + arguments
+    calldata = selector("closeness(uint256[4][],uint256[4])") + arguments
     output = chain.evm.call(2, bytes(20), LEDGER.address, calldata, BLOCK_GAS)
     assert list(eth_abi.decode(["uint256[]"], output)[0]) == closeness(rows, weights)
 

@@ -24,7 +24,7 @@ SIGNERS = [Signer(SPEC, key_of(index)) for index in range(5)]
 
 
 def core(index=3, verdict=Verdict.ACCEPT, ballot=None):
-    return Consensus(SIGNERS[index], ballot or Ballot(1), lambda proposal: verdict)
+    return Consensus(SIGNERS[index], range(4), ballot or Ballot(1), lambda proposal: verdict)
 
 
 def vote(kind, sender, value=b"a", view=0):
@@ -118,7 +118,7 @@ def test_a_restart_keeps_its_vote():
 
 def test_a_waiting_verdict_is_asked_for_again_and_a_refusal_changes_the_view():
     verdicts = iter([Verdict.WAIT, Verdict.ACCEPT])
-    consensus = Consensus(SIGNERS[3], Ballot(1), lambda proposal: next(verdicts))
+    consensus = Consensus(SIGNERS[3], range(4), Ballot(1), lambda proposal: next(verdicts))
     assert consensus.receive(proposal()).send == []
     assert kinds(consensus.poll()) == [Kind.PREPARE]
     assert kinds(core(verdict=Verdict.REFUSE).receive(proposal())) == [Kind.VIEW_CHANGE]
@@ -213,7 +213,9 @@ def test_unjustified_messages_are_refused_and_change_nothing(message):
 
 
 def test_a_watcher_decides_without_voting():
-    consensus = Consensus(SIGNERS[3], Ballot(1), lambda proposal: Verdict.ACCEPT, voting=False)
+    consensus = Consensus(
+        SIGNERS[3], range(4), Ballot(1), lambda proposal: Verdict.ACCEPT, voting=False
+    )
     steps = [consensus.receive(proposal())]
     steps += [consensus.receive(vote(Kind.COMMIT, sender)) for sender in range(3)]
     assert not any(step.send for step in steps)

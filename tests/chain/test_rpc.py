@@ -18,10 +18,10 @@ from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import decode, hash_of
-from tests.support.chain import LedgerChain
+from tests.support.chain import LedgerChain, selector
 
 LEDGER = "0x" + bindings.LEDGER.address.hex()
-LATEST_ROUND = {"to": LEDGER, "data": "0x" + bindings.LEDGER.selectors["latest_round"].hex()}
+LATEST_ROUND = {"to": LEDGER, "data": "0x" + selector("latest_round()").hex()}
 UNKNOWN = "0x" + "ee" * 32
 BLOB = bytes(range(256))
 
@@ -173,7 +173,8 @@ def test_large_answers_are_refused_with_a_way_on(rpc, monkeypatch):
 def test_an_estimate_suffices_where_the_gas_used_does_not(monkeypatch, code):
     runtime = bytes.fromhex(code)
     deployment = bytes.fromhex(f"60{len(runtime):02x} 80 6009 5f 39 5f f3") + runtime
-    monkeypatch.setattr(bindings, "ledger_deployment", lambda *_: deployment)
+    deployments = {bindings.LEDGER.address: deployment}
+    monkeypatch.setattr(bindings.Contracts, "deployments", lambda *_: deployments)
     chain = LedgerChain()
     rpc = Rpc(chain.spec, chain.store, {}.get)
     used = chain.evm.gas_used(0, bytes(20), bindings.LEDGER.address, b"", 10**6)

@@ -148,7 +148,7 @@ def test_every_chart_is_saved_as_a_plot_with_names_as_text(run, report, tmp_path
 
 
 def test_the_runs_own_files_are_never_overwritten(run, report):
-    for name in ("genesis.json", "genesis-2.json", "run.json", "config.toml"):
+    for name in ("genesis.json", "run.json", "config.toml"):
         before = (run.path / name).read_bytes()
         assert "is no report" in report("--to", run.path / name, status=2)
         assert (run.path / name).read_bytes() == before

@@ -13,6 +13,7 @@ from web3 import EthereumTesterProvider, Web3
 from fedquorum.contracts import bindings, build
 from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log
 from fedquorum.errors import RuleError
+from fedquorum.protocol.records import Amendment
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.topsis_vikor import closeness
 from tests.support.chain import make_headers, make_settlement, model_hash
@@ -30,7 +31,8 @@ def deploy(web3, contract, *arguments):
 @pytest.fixture(scope="module")
 def deployed():
     web3 = Web3(EthereumTesterProvider())
-    membership = deploy(web3, MEMBERSHIP, GENESIS, VALIDATORS, web3.eth.accounts[:MEMBERS])
+    roster = list(range(VALIDATORS)), web3.eth.accounts[:MEMBERS]
+    membership = deploy(web3, MEMBERSHIP, GENESIS, *roster)
     return membership, deploy(web3, LEDGER, membership.address, bytes.fromhex(model_hash(0)))
 
 
@@ -103,11 +105,25 @@ def test_membership_lists_members_and_knows_validators(deployed):
     assert [views.validator_number(accounts[number]).call() for number in (0, 2)] == [0, 2]
 
 
-@pytest.mark.parametrize("validators", [0, 3])
-def test_membership_refuses_an_impossible_validator_count(ledger, validators):
-    code = bindings.membership_deployment(GENESIS.hex(), validators, ledger.w3.eth.accounts[:2])
-    with pytest.raises(TransactionFailed, match="bad validator count"):
-        ledger.w3.eth.call({"data": code})
+def test_any_members_can_be_the_validators_but_not_none(ledger):
+    first, second = ledger.w3.eth.accounts[:2]
+    views = deploy(ledger.w3, MEMBERSHIP, GENESIS, [1], [first, second]).functions
+    assert (views.validator_count().call(), views.validator_number(second).call()) == (1, 1)
+    with pytest.raises(TransactionFailed, match="not a validator"):
+        views.validator_number(first).call()
+    factory = ledger.w3.eth.contract(abi=MEMBERSHIP.abi, bytecode=MEMBERSHIP.bytecode)
+    with pytest.raises(TransactionFailed, match="no validator"):
+        factory.constructor(GENESIS, [], [first]).estimate_gas()
+
+
+def test_a_seal_with_an_amendment_emits_the_new_last_round(ledger):
+    send(ledger, seal(1))
+    send(ledger, settle(1))
+    refuses(ledger, bindings.seal_call(2, {}, Amendment(1)), "last round has passed")
+    calldata = bindings.seal_call(2, {}, Amendment(30))
+    assert "0x" + calldata.hex() == ledger.encode_abi("seal", [2, [], 30])
+    event = ledger.events.RoundsAmended.process_log(send(ledger, calldata)[0])
+    assert dict(event.args) == {"round": 2, "last_round": 30}
 
 
 def test_a_seal_emits_its_updates_in_device_order(ledger):

@@ -26,7 +26,7 @@ OWN = ("--set", "data.path=own.csv")
 
 @pytest.fixture
 def parties(tmp_path):
-    return Parties(tmp_path, ("a", "b"), 1, "rounds = 2").found()
+    return Parties(tmp_path, ("a", "b"), 1, "rounds = 2").make_genesis()
 
 
 def rewrite(path, change):
@@ -50,7 +50,7 @@ def test_secrets_stay_private_and_repeating_a_step_changes_nothing(parties, tmp_
     secret = before[keys / "member.key"].strip()
     public = b"".join(content for path, content in before.items() if path.parent.name != "keys")
     assert secret not in public and b"PRIVATE" not in public
-    parties.found()
+    parties.make_genesis()
     assert files() == before
 
 
@@ -127,7 +127,7 @@ def test_a_task_file_is_each_partys_own_copy(tmp_path, capsys):
         "from torch import nn\n"
         "def model(outputs):\n    return nn.Sequential(nn.Flatten(), nn.LazyLinear(outputs))\n"
     )
-    parties = Parties(tmp_path, ("a",), 1, 'task = "task.py"').found()
+    parties = Parties(tmp_path, ("a",), 1, 'task = "task.py"').make_genesis()
     assert parties.call("a", "node") == 2
     assert "set task to your copy" in capsys.readouterr().err
 
@@ -136,7 +136,7 @@ def test_tables_are_described_as_if_pooled(tmp_path):
     parties = Parties(tmp_path, ("a", "b"), 1, CSV)
     write_table(tmp_path / "a" / "own.csv", 10, (0, 1, 2), "red")
     write_table(tmp_path / "b" / "own.csv", 30, (2, 10), "blue")
-    parties.found(*OWN)
+    parties.make_genesis(*OWN)
     description = read_genesis(tmp_path / "genesis").description
     colour, size = description.inputs.columns
     assert description.targets.classes == ("0", "1", "2", "10")
@@ -158,7 +158,7 @@ def test_a_regressions_arrays_and_targets_are_scaled_as_if_pooled(tmp_path):
     for name, mean in {"a": 0, "b": 8}.items():
         values = np.random.default_rng(mean).normal(mean, 3, (2000, 2))
         np.savez(tmp_path / name / "own.npz", x=values, y=10 * values[:, 0])
-    parties.found("--set", "data.path=own.npz")
+    parties.make_genesis("--set", "data.path=own.npz")
     description = read_genesis(tmp_path / "genesis").description
     assert description.inputs.scaling.deviation == pytest.approx((5, 5), rel=0.05)
     assert description.targets.scaling.mean == pytest.approx((40,), rel=0.05)
@@ -180,7 +180,7 @@ def test_own_tables_are_graded_in_one_encoding(tmp_path, capsys):
         assert parties.keygen(name, *OWN) == 0
     assert parties.join() == 2
     assert "hand all cards to a, b, c, to run keygen again" in capsys.readouterr().err
-    parties.found(*OWN, "--like", tmp_path / "cards")
+    parties.make_genesis(*OWN, "--like", tmp_path / "cards")
     a, b, c = read_genesis(tmp_path / "genesis").spec.genesis.members
     assert c.grade < 0.8 * min(a.grade, b.grade)
 

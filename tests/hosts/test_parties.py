@@ -27,7 +27,7 @@ def same_end(parties, height):
 
 
 def test_parties_end_on_the_local_runs_model_and_extend_it(tmp_path, start):
-    parties = Parties(tmp_path, ("a", "b", "c"), 2, "rounds = 2\nseed = 5").found()
+    parties = Parties(tmp_path, ("a", "b", "c"), 2, "rounds = 2\nseed = 5").make_genesis()
     # No config at all: what is agreed comes from the genesis.
     nodes = [start(tmp_path / name, "node") for name in parties.names]
     for node in nodes:
@@ -35,11 +35,9 @@ def test_parties_end_on_the_local_runs_model_and_extend_it(tmp_path, start):
     assert len(re.findall(r"accuracy \d\d", nodes[0].output())) == 2
     same_end(parties, 4)
 
-    # The device has lost its folder, so it takes the extension from another party.
+    # The device has lost its folder, and learns of the new last round from the chain.
     shutil.rmtree(tmp_path / "c" / "run")
     nodes = [start(tmp_path / name, "node", parties.config, "--rounds", 3) for name in "ab"]
-    wait_for((extension := tmp_path / "a" / "run" / "genesis-2.json").exists)
-    shutil.copy(extension, tmp_path / "c" / "genesis")
     nodes.append(start(tmp_path / "c", "node", "--rounds", 3))
     for node in nodes:
         assert "round 3/3" in node.finish()
@@ -67,7 +65,7 @@ def test_own_tables_kills_and_a_lost_store(tmp_path, start):
         ]
         (tmp_path / name / "own.csv").write_text("\n".join(["size,site,label", *rows]))
     own = ("--set", "data.path=own.csv")
-    parties.found(*own)
+    parties.make_genesis(*own)
     (port,) = free_ports(1)
 
     def node(name, *more):
@@ -100,7 +98,7 @@ def test_own_tables_kills_and_a_lost_store(tmp_path, start):
 
 
 def test_mosquitto_from_the_genesis_folder_is_killed_and_restarted(tmp_path, start):
-    parties = Parties(tmp_path, ("alone", "device"), 1, f"rounds = 6\n{PACED}").found()
+    parties = Parties(tmp_path, ("alone", "device"), 1, f"rounds = 6\n{PACED}").make_genesis()
     folder, port = tmp_path / "alone", parties.brokers["alone"]
     configuration = (folder / "genesis" / "mosquitto" / "validator-0.conf").read_text()
     with mosquitto(folder, configuration, port):

@@ -10,9 +10,9 @@ from fedquorum.sim.schedules.world import NETWORK
 from tests.support.network import Script
 
 
-def restart(seat):
-    seat.kill()
-    seat.start()
+def restart(host):
+    host.kill()
+    host.start()
 
 
 def bodies(messages):
@@ -23,8 +23,8 @@ def test_a_restart_resends_its_update_and_does_not_train_again():
     script = Script(5)
     script.drop = lambda sender, _, message: message.sender == 4 and message.kind is Kind.UPDATE
     script.start().world.run(1)
-    script.seats[4].learner.step = 7.0
-    restart(script.seats[4])
+    script.hosts[4].learner.step = 7.0
+    restart(script.hosts[4])
     script.drop = lambda *_: False
     assert 4 in script.reach(1).sealed()
     assert len(bodies(script.said(4, Kind.UPDATE, 1))) == 1
@@ -34,9 +34,9 @@ def test_a_restart_resends_its_attestation_and_does_not_measure_again():
     script = Script()
     script.drop = lambda *route: route[2].kind is Kind.ATTESTATION
     script.start().world.run(5, lambda: script.said(3, Kind.ATTESTATION))
-    script.seats[3].learner.measure = lambda sealed: {"loss": (0,) * len(sealed.updates)}
-    script.seats[0].kill()
-    restart(script.seats[3])
+    script.hosts[3].learner.measure = lambda sealed: {"loss": (0,) * len(sealed.updates)}
+    script.hosts[0].kill()
+    restart(script.hosts[3])
     script.drop = lambda *_: False
     assert 3 in [message.sender for message in script.reach(2).block(2).messages]
     assert len(bodies(script.said(3, Kind.ATTESTATION, 2))) == 1
@@ -46,9 +46,9 @@ def test_a_prepared_block_survives_a_restart_of_everyone():
     script = Script()
     script.drop = lambda *route: route[2].kind is Kind.COMMIT and route[2].view == 0
     script.start().world.run(5, lambda: all(script.said(i, Kind.COMMIT) for i in range(4)))
-    script.seats[0].kill()
-    for seat in script.seats[1:]:
-        restart(seat)
+    script.hosts[0].kill()
+    for host in script.hosts[1:]:
+        restart(host)
     script.reach(1)
     assert bytes.fromhex(script.block(1).digest) == script.said(1, Kind.COMMIT)[0].body
     assert script.view_of(1, 1) > 0
@@ -57,11 +57,11 @@ def test_a_prepared_block_survives_a_restart_of_everyone():
 def test_restarts_leave_the_strategy_state_and_the_models_as_they_were():
     def final_state(crash):
         script = Script(5, settings={"strategy": "fedtsv"})
-        for seat in script.seats:
-            seat.learner.measure = script.seats[0].learner.measure
+        for host in script.hosts:
+            host.learner.measure = script.hosts[0].learner.measure
         script.start().reach(3)
-        for seat in script.seats if crash else ():
-            restart(seat)
+        for host in script.hosts if crash else ():
+            restart(host)
         return script.reach(8).block(8).settlement.following
 
     assert final_state(crash=True) == final_state(crash=False)
@@ -72,40 +72,40 @@ def test_a_validator_with_an_empty_store_catches_up_and_votes_only_past_its_old_
     script = Script(5).start().reach(6)
     script.drop = lambda *route: route[2].kind is Kind.COMMIT
     script.world.run(5, lambda: script.said(1, Kind.COMMIT, 7))
-    seat = script.seats[1]
-    seat.kill()
-    seat.wipe()
+    host = script.hosts[1]
+    host.kill()
+    host.wipe()
     script.wire.clear()
-    seat.start()
+    host.start()
     script.world.run(2 * NETWORK.view_timeout)
     script.drop = lambda *_: False
     script.reach(14)
     votes = [m.height for kind in (Kind.PREPARE, Kind.VIEW_CHANGE) for m in script.said(1, kind)]
     assert 7 < min(votes) < 14
-    assert seat.blobs.held.keys() >= {script.block(2).settlement.following.model}
+    assert host.blobs.held.keys() >= {script.block(2).settlement.following.model}
 
 
 def test_replayed_heartbeats_do_not_tell_a_wiped_validator_that_it_may_vote():
     script = Script().start().reach(4)
     old = [m for m in script.wire if m.kind is Kind.STATUS and m.height == 1]
-    seat = script.seats[1]
-    seat.kill()
-    seat.wipe()
+    host = script.hosts[1]
+    host.kill()
+    host.wipe()
     script.drop = lambda sender, receiver, _: 1 in (sender, receiver)
-    seat.start()
+    host.start()
     for message in old:
-        seat.deliver(encode(message))
+        host.deliver(encode(message))
     assert len({message.sender for message in old}) == 4
-    assert seat.store.load("horizon") is None
+    assert host.store.load("horizon") is None
 
 
 def test_a_device_with_an_empty_store_takes_part_again():
     script = Script(5).start().reach(4)
-    seat = script.seats[4]
-    seat.kill()
-    seat.wipe()
+    host = script.hosts[4]
+    host.kill()
+    host.wipe()
     script.reach(8)
-    seat.start()
+    host.start()
     assert (4 in script.sealed(7), 4 in script.reach(40).sealed(39)) == (False, True)
 
 
@@ -148,13 +148,13 @@ def test_finished_validators_serve_a_laggard_and_then_leave():
     script.drop = lambda _, receiver, message: receiver == 4 and message.kind is Kind.BLOCK
     script.start().world.run(NETWORK.linger / 2)
     assert script.heights() == [2, 2, 2, 2, 0]
-    assert not any(seat.node.done for seat in script.seats)
+    assert not any(host.node.done for host in script.hosts)
     script.drop = lambda *_: False
-    assert script.world.run(5, lambda: all(seat.node.done for seat in script.seats))
+    assert script.world.run(5, lambda: all(host.node.done for host in script.hosts))
 
 
 def test_the_linger_time_ends_the_wait_for_a_laggard():
     script = Script(5, settings={"rounds": 1})
     script.drop = lambda _, receiver, message: receiver == 4 and message.kind is Kind.BLOCK
     script.start().world.run(NETWORK.linger + 1)
-    assert [seat.node.done for seat in script.seats] == [True] * 4 + [False]
+    assert [host.node.done for host in script.hosts] == [True] * 4 + [False]

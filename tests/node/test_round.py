@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.evm import Evm
+from fedquorum.chain.ledger import Content
 from fedquorum.errors import RunError
 from fedquorum.node.events import Evidence, Refused, Rejected, Span
 from fedquorum.node.node import Node
@@ -17,10 +18,11 @@ from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
 from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Attestation, UpdateHeader
+from fedquorum.protocol.round import Model
 from fedquorum.protocol.work import Trained
 from fedquorum.scoring.fixed import ONE
-from fedquorum.sim.schedules.stand_ins import INITIAL_MODEL, weights_of
-from fedquorum.sim.schedules.world import NETWORK, Seat
+from fedquorum.sim.schedules.stand_ins import initial_model, weights_of
+from fedquorum.sim.schedules.world import NETWORK, VirtualHost
 from tests.support.network import Script
 
 UPLOAD = (Kind.UPDATE, Kind.CHUNK)
@@ -36,10 +38,10 @@ def leader_that(script, index, stage_type, content):
                 self.ready_since = 0.0
 
         def content(self):
-            return content(self)
+            return Content(*content(self))
 
     name = "sealing_type" if stage_type is Sealing else "settling_type"
-    script.seats[index].node_type = type("Liar", (Node,), {name: Stage})
+    script.hosts[index].node_type = type("Liar", (Node,), {name: Stage})
     script.faulty.add(index)
 
 
@@ -80,10 +82,10 @@ def test_a_straggler_misses_the_deadline_and_takes_part_again():
 
 def test_a_round_without_a_usable_update_commits_and_several_end_the_run():
     script = Script(barren_limit=2)
-    for seat in script.seats:
-        seat.learner.step = math.nan
+    for host in script.hosts:
+        host.learner.step = math.nan
     script.start().reach(2)
-    assert script.block(2).settlement.following.model == hash_of(INITIAL_MODEL)
+    assert script.block(2).settlement.following.model == hash_of(initial_model(2))
     with pytest.raises(RunError, match="no update earned any weight for 2 rounds"):
         script.reach(6)
 
@@ -98,7 +100,7 @@ def test_a_round_without_a_usable_update_commits_and_several_end_the_run():
 )
 def test_a_malformed_update_is_left_out_at_once_and_its_sender_named(update, reason):
     script = Script(5)
-    script.seats[4].learner.train = lambda *_: Trained(update, 1.0)
+    script.hosts[4].learner.train = lambda *_: Trained(update, 1.0)
     script.start().reach(1, seconds=1)
     [rejected] = script.events(1, Rejected)
     assert (script.sealed(), rejected.device) == ({0, 1, 2, 3}, 4)
@@ -107,7 +109,7 @@ def test_a_malformed_update_is_left_out_at_once_and_its_sender_named(update, rea
 
 def test_a_seal_with_a_malformed_update_is_refused():
     script = Script(5)
-    script.seats[4].learner.step = math.nan
+    script.hosts[4].learner.step = math.nan
 
     leader_that(script, 0, Sealing, everything)
     script.start().reach(1)
@@ -161,7 +163,7 @@ def test_a_prepared_seal_is_exempt_from_the_censorship_rule():
 
     script.drop = drop
     script.start().world.run(60, lambda: all(script.said(i, Kind.COMMIT) for i in range(3)))
-    script.seats[0].kill()
+    script.hosts[0].kill()
     assert len(set(script.said(3, Kind.RECEIPT))) == 4  # It holds every other member's update.
     script.world.run(60, lambda: script.referee.chain)
     assert (script.block(1).proposer, script.sealed()) == (0, {0, 1, 2, 3})
@@ -170,7 +172,7 @@ def test_a_prepared_seal_is_exempt_from_the_censorship_rule():
 def test_a_device_that_signs_two_updates_cannot_split_the_vote():
     script = Script(5)
     script.faulty.add(4)
-    script.seats.append(twin := Seat(script.world, 4))
+    script.hosts.append(twin := VirtualHost(script.world, 4))
     twin.learner.step = 2.0
     script.delays = lambda sender, receiver, _: (
         () if sender.index == 4 and (sender is twin) != (receiver.index >= 2) else (0.01,)
@@ -204,11 +206,11 @@ def test_a_device_tries_until_f_plus_one_validators_have_signed_a_receipt():
 
 def test_a_settled_round_lets_go_of_its_model():
     script = Script(4).start().reach(1)
-    stages = [seat.node._validator.stage for seat in script.seats]
-    model = script.reach(2).seats[0].blobs.get(script.block(2).settlement.following.model)
-    for stage in stages:
-        assert stage.ready_since is not None
-        assert model not in gc.get_referents(*gc.get_referents(vars(stage)))
+    stages = [host.node._validator.stage for host in script.hosts]
+    model = script.reach(2).hosts[0].blobs.get(script.block(2).settlement.following.model)
+    assert all(stage.ready_since is not None for stage in stages)
+    gc.collect()
+    assert not [each for each in gc.get_objects() if type(each) is Model and each.blob is model]
 
 
 def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():
@@ -217,19 +219,19 @@ def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():
     script.start().world.run(5)
     header, receipts = script.said(4, Kind.UPDATE)[0], len(script.said(0, Kind.RECEIPT))
     for _ in range(10):
-        script.seats[0].node.receive(encode(header))
+        script.hosts[0].node.receive(encode(header))
     assert len(script.said(0, Kind.RECEIPT)) == receipts + 1
 
 
 def test_a_validator_that_missed_the_seal_fetches_the_updates_and_attests():
     script = Script(5, liars={1: "silent"})
-    script.seats[1].node_type = type(
-        "Late", (script.seats[1].node_type,), {"validator_type": Node.validator_type}
+    script.hosts[1].node_type = type(
+        "Late", (script.hosts[1].node_type,), {"validator_type": Node.validator_type}
     )
     script.start(without={3}).reach(1)
     script.world.run(5)
     assert max(script.heights()) == 1
-    script.seats[3].start()
+    script.hosts[3].start()
     assert 3 in [message.sender for message in script.reach(2).block(2).messages]
 
 
@@ -259,9 +261,9 @@ def test_attestations_are_a_quorum_distinct_whole_and_bound_to_the_seal(spoil, r
 
         def own(**changes):
             body = encode(replace(decode(good[2].body, Attestation), **changes))
-            return script.seats[2].signer.sign(Kind.ATTESTATION, 2, body)
+            return script.hosts[2].signer.sign(Kind.ATTESTATION, 2, body)
 
-        return spoil(good, own), stage._content[1]
+        return spoil(good, own), stage._content.settlement
 
     script.slow[3] = 0.2
     leader_that(script, 2, Settling, content)
@@ -283,13 +285,13 @@ def test_a_wrong_settlement_is_refused(lie, field):
 def test_a_block_holds_exactly_the_expected_transaction(field, reason):
     class Liar(Validator):
         def _build(self):
-            other, _ = self._context.ledger.build(self._context.signer, ())
+            other, _ = self._context.ledger.build(self._context.signer, Content(()))
             block = decode(super()._build(), Block)
             wrong = other.transaction if field == "transaction" else "0" * 64
             return encode(replace(block, **{field: wrong}))
 
     script = Script(machine=Evm)
-    script.seats[0].node_type = type("Liar", (Node,), {"validator_type": Liar})
+    script.hosts[0].node_type = type("Liar", (Node,), {"validator_type": Liar})
     script.faulty.add(0)
     assert script.start().reach(1).block(1).proposer == 1
     assert reason in script.events(1, Refused)[0].reason
@@ -300,7 +302,7 @@ def test_a_block_holds_exactly_the_expected_transaction(field, reason):
 def test_the_honest_agree_and_go_on_beside_a_liar(lie, liar):
     script = Script(5, liars={liar: lie}).start().reach(6)
     assert script.sealed(5) >= {0, 1, 2, 3, 4} - {liar}
-    evidence = [each for seat in script.seats for each in script.events(seat.index, Evidence)]
+    evidence = [each for host in script.hosts for each in script.events(host.index, Evidence)]
     assert {each.offender for each in evidence} == ({liar} if lie == "equivocate" else set())
 
 
@@ -315,7 +317,7 @@ def test_training_and_upload_keep_to_the_committed_shares():
         paced = (100 + device) / (100 * state.compute_shares[device] / ONE)
         assert train.end - train.start == pytest.approx(paced)
         assert train.throttled == pytest.approx(paced)
-        paced = len(INITIAL_MODEL) / (200 * state.bandwidth_shares[device] / ONE)
+        paced = len(initial_model(2)) / (200 * state.bandwidth_shares[device] / ONE)
         assert paced <= upload.end - upload.start < paced + 0.1
 
 
@@ -328,9 +330,9 @@ def test_the_deadline_allows_for_the_least_share():
 
 def test_a_header_of_another_round_or_model_is_dropped():
     script = Script(5).start(without={4})
-    context = script.seats[1].node.context
+    context = script.hosts[1].node.context
     model = context.ledger.state.model
     for round_number, parent in ((2, model), (1, "0" * 64)):
-        header = UpdateHeader(round_number, parent, model, len(INITIAL_MODEL), 0)
-        script.seats[1].deliver(encode(script.seats[4].signer.sign(Kind.UPDATE, 1, encode(header))))
+        header = UpdateHeader(round_number, parent, model, len(initial_model(2)), 0)
+        script.hosts[1].deliver(encode(script.hosts[4].signer.sign(Kind.UPDATE, 1, encode(header))))
     assert context.messaging.dropped["invalid"] == 2

@@ -7,7 +7,7 @@ from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError, RunError
 from fedquorum.protocol.aggregation import aggregate
 from fedquorum.protocol.strategy import load_strategy, resolve
-from tests.support.protocol import column, fractions, table, weights_of
+from tests.support.protocol import column, fractions, table, weights_of, words
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_rule"
 HEADER = "import numpy as np\nfrom fedquorum.protocol.parts.own import part, preset\n"
@@ -38,7 +38,7 @@ def test_the_example():
     assert run.play(loss=[1, 1, 1])[2].weight > 0
     for _ in range(3):
         run.play(loss=[1, 1, 9])
-    assert run.play(loss=[1, 1, 1])[2].reason == "The selection three-strikes left it out."
+    assert words(run, run.play(loss=[1, 1, 1]))[2] == "The selection three-strikes left it out."
 
 
 def test_a_valuation_feeds_the_built_in_parts(with_part):

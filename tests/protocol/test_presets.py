@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from pytest import approx
 
+from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import Standing
 from fedquorum.scoring.fixed import ONE
 from tests.support.protocol import column, fractions, table
@@ -55,7 +56,7 @@ def test_tv_fedavg_averages_the_best_by_samples_and_shares_by_score():
     outcomes = run.play(reported=LOSSES)
     assert column(outcomes, "score") == shares_of([0.637829, 0.510553, 0.468855, 0.160577])
     assert column(outcomes, "weight") == shares_of([1000, 900, 800, 0])
-    assert outcomes[3].reason == "Devices ranked ahead of it took every seat (3)."
+    assert outcomes[3].reason == Reason.NO_SEAT
     assert fractions(run.state.compute_shares) == column(outcomes, "score")
     assert run.state.bandwidth_shares == run.state.compute_shares
     assert run.state.ages == (1, 1, 1, 2)
@@ -111,9 +112,8 @@ def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
         stretch=[1] * 4 + [2, 0.9, 1, 1, 1, 1],
     )
     assert selected(outcomes) == [0, 1, 2, 3, 4, 5]
-    words = ["copy", "wrong answers", "value is far below zero", "credit is below zero"]
-    for outcome, word in zip(outcomes[6:], words, strict=True):
-        assert word in outcome.reason
+    reasons = [Reason.COPIED, Reason.DISRUPTIVE, Reason.HARMFUL, Reason.IN_DEBT]
+    assert [outcome.reason for outcome in outcomes[6:]] == reasons
     assert run.state.compute_shares[6:] == (ONE // 40,) * 4
 
 
@@ -234,7 +234,7 @@ def test_values_add_up_and_are_cut_at_zero(preset, figure):
     assert column(run.play([0, 1], **{figure: [0.4, 0.2]}), "weight") == [0.75, 0.25, 0]
     outcomes = run.play(**{figure: [0, 0.1, 0.1]})
     assert column(outcomes, "weight") == [0.6, 0.4, 0]
-    assert outcomes[2].reason == "The weighting reputation gave it no weight."
+    assert outcomes[2].reason == Reason.NO_WEIGHT
 
 
 def test_cgsv():

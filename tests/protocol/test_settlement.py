@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import decode, encode
-from fedquorum.protocol.records import Settlement, Standing, UpdateHeader
-from fedquorum.protocol.settlement import check_figures, medians, settle, with_model
+from fedquorum.protocol.reasons import Reason
+from fedquorum.protocol.records import Attestation, Settlement, Standing, UpdateHeader
+from fedquorum.protocol.round import Round
+from fedquorum.protocol.settlement import check_figures, medians, settle
 from fedquorum.protocol.strategy import PRESETS
 from fedquorum.scoring.fixed import LIMIT, ONE, apportion
 from fedquorum.scoring.topsis_vikor import closeness
@@ -32,7 +34,7 @@ def test_settling_never_fails(preset, data, count):
         sealed = [device for device in state.invited if data.draw(st.integers(0, 3)) != 3]
         headers = {d: UpdateHeader(state.round, HASH, HASH, 1, data.draw(FIGURES)) for d in sealed}
         figures = {name: vector(FIGURES, len(sealed)) for name in run.strategy.figures}
-        settlement = settle(run.genesis, run.strategy, state, headers, [figures])
+        settlement = settle(run.genesis, run.strategy, state, headers, figures)
 
         assert decode(encode(settlement), Settlement) == settlement
         outcomes, following = settlement.outcomes, settlement.following
@@ -59,9 +61,11 @@ def test_one_false_attestation_and_the_order_of_arrival_change_nothing():
     headers = {device: UpdateHeader(1, HASH, HASH, 1, device) for device in range(4)}
     honest = dict.fromkeys(run.strategy.figures, (4, 3, 2, 1)) | {"copy": (0,) * 4}
     false = dict.fromkeys(run.strategy.figures, (LIMIT, -LIMIT, LIMIT, 0))
-    expected = settle(run.genesis, run.strategy, run.state, headers, [honest])
+    expected = settle(run.genesis, run.strategy, run.state, headers, honest)
     backwards = dict(reversed(headers.items()))
-    found = settle(run.genesis, run.strategy, run.state, backwards, [false, honest, honest])
+    found = settle(
+        run.genesis, run.strategy, run.state, backwards, medians([false, honest, honest])
+    )
     assert encode(found) == encode(expected)
 
 
@@ -126,10 +130,23 @@ def test_negative_losses_keep_their_order():
     assert fractions(outcome.criteria[0] for outcome in outcomes) == [2.5, 2.0, 1.5, 0]
 
 
-def test_with_model_keeps_the_model_before_the_last_change():
+def test_a_barren_round_keeps_the_model_before_the_last_change():
     run = table("fedavg")
-    first = with_model(settle(run.genesis, run.strategy, run.state, {}, []), run.state, "1" * 64)
-    state = first.following
+    headers = {0: UpdateHeader(1, HASH, HASH, 1, 0)}
+    first = Round(run.genesis, run.state, run.strategy, None)
+    state = first.settle(headers, [Attestation(HASH, {})], claimed="1" * 64).following
     assert (state.model, state.previous_model) == ("1" * 64, HASH)
-    barren = with_model(settle(run.genesis, run.strategy, state, {}, []), state, state.model)
-    assert (barren.following.model, barren.following.previous_model) == ("1" * 64, HASH)
+    second = Round(run.genesis, state, run.strategy, None)
+    barren = second.settle({}, [Attestation(HASH, {})], claimed="2" * 64).following
+    assert (barren.model, barren.previous_model) == ("1" * 64, HASH)
+
+
+def test_the_genesis_decides_a_constant_and_not_the_release():
+    def standing(**constants):
+        run = table("quorum")
+        changed = msgspec.structs.replace(run.genesis.constants, **constants)
+        run.genesis = msgspec.structs.replace(run.genesis, constants=changed)
+        return run.play(trajectory=[0.1, 0.1, 0.1, -0.1])[3].reason
+
+    assert standing() == Reason.HARMFUL
+    assert standing(tolerated_harm=ONE, tolerated_debt=ONE) == Reason.NONE

@@ -10,7 +10,6 @@ import time
 import psutil
 import pytest
 
-from fedquorum.chain.ledger import headers_in
 from fedquorum.cli.main import main
 from fedquorum.node.events import Evidence, Silent, Started
 from tests.support import runs
@@ -49,7 +48,7 @@ def test_rounds_go_on_without_the_leader_its_broker_and_a_device(tmp_path):
     output = fedquorum("run", "--nodes=6", "--rounds=4", staged, *IMPATIENT, "--out", tmp_path)
     blocks = blocks_of(tmp_path)
     assert blocks[2].commits[0].view >= 1
-    assert set(headers_in(blocks[6].block.messages)) == {0, 2, 3, 5}
+    assert set(blocks[6].block.headers()) == {0, 2, 3, 5}
     assert "updates 4 in, 2 missing" in output
     assert "node-1 was killed by SIGKILL" in output
     assert main(["audit", str(tmp_path)]) == 0
@@ -139,10 +138,10 @@ def step(model, optimizer, inputs, targets):
 def test_training_that_outlasts_the_keep_alive_loses_no_connection(tmp_path):
     (tmp_path / "task.py").write_text(BUSY_TASK)
     prelude = (
-        "import aiomqtt, fedquorum.net.mqtt.client as client\n"
+        "import asyncio, fedquorum.net.mqtt.client as client\n"
         "client.KEEP_ALIVE_SECONDS = 2\n"
-        "enter = aiomqtt.Client.__aenter__\n"
-        "aiomqtt.Client.__aenter__ = lambda self: print('<connect>', flush=True) or enter(self)"
+        "connect = asyncio.open_connection\n"
+        "asyncio.open_connection = lambda **o: print('<connect>', flush=True) or connect(**o)"
     )
     words = ["--nodes=2", "--rounds=1", f"--set=task={tmp_path}/task.py", "--set=training.steps=1"]
     words += ["--set=network.silence=3", "--set=strategy=fedavg", "--out", tmp_path / "run"]
@@ -155,7 +154,7 @@ def test_training_that_outlasts_the_keep_alive_loses_no_connection(tmp_path):
 def test_a_straggler_is_left_behind_at_the_deadline(tmp_path):
     words = ["--nodes=5", "--rounds=2", faults(("slow", 4, 2, 1000)), "--set=network.deadline=3"]
     assert "1 missing" in fedquorum("run", *words, "--out", tmp_path)
-    assert set(headers_in(blocks_of(tmp_path)[2].block.messages)) == {0, 1, 2, 3}
+    assert set(blocks_of(tmp_path)[2].block.headers()) == {0, 1, 2, 3}
 
 
 def test_an_error_in_the_users_code_is_shown_once_with_its_node(tmp_path):

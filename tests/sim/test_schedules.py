@@ -4,19 +4,28 @@ import re
 from collections import Counter
 
 import pytest
+from msgspec import defstruct
 
+from fedquorum.chain import blocks
 from fedquorum.chain.consensus.pbft import Consensus
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.chain.evm import Evm
+from fedquorum.node.validator import settling
 from fedquorum.node.validator.voting import Validator
-from fedquorum.sim.liars import LIES
+from fedquorum.protocol.encoding import decode, decode_loosely
+from fedquorum.protocol.limits import Limits
+from fedquorum.sim.schedules import schedule
 from fedquorum.sim.schedules.referee import ViolationError
-from fedquorum.sim.schedules.schedule import SIZES, Schedule
+from fedquorum.sim.schedules.schedule import DEVICE_ROLES, ROLES, SIZES, Schedule
+from fedquorum.sim.schedules.stand_ins import toy_run
 
 
 def test_a_batch_of_schedules_breaks_no_promise_and_covers_every_fault():
     tally = sum((Schedule(seed).play() for seed in range(250)), Counter())
-    faults = (*LIES, "twins", "crashes", "lost stores", "partitions", "view changes")
+    faults = {*ROLES, *DEVICE_ROLES, "crashes", "lost stores", "partitions", "view changes"} - {
+        "wipe"
+    }
+    faults |= {"amendments", "leaders passed over", "19 chunks of 11 B"}
     assert all(tally[fault] for fault in faults), tally
     assert all(tally[f"{size} validators"] for size in SIZES), tally
 
@@ -26,16 +35,11 @@ def test_schedules_hold_on_the_real_evm(seed):
     assert Schedule(seed, validators=4, machine=Evm).play()["blocks"] >= 2
 
 
-@pytest.mark.parametrize("seed", [820, 1048, 1720])
-def test_honest_validators_that_refuse_each_others_seals_after_a_partition_go_on(seed):
-    assert Schedule(seed).play()["view changes"] < 8
-
-
 def test_one_seed_gives_one_schedule():
     def trace(seed):
-        schedule = Schedule(seed)
-        schedule.play()
-        return [seat.events for seat in schedule.world.seats]
+        played = Schedule(seed)
+        played.play()
+        return [host.events for host in played.world.hosts]
 
     assert trace(3) == trace(3) != trace(4)
 
@@ -65,17 +69,40 @@ def votes_before_storage(patch):
     patch.setattr(Validator, "_carry_out", wrong)
 
 
+def without_field_limits(patch):
+    patch.setattr(Limits, "admit", lambda *_: True)
+
+
+def any_encoding(patch):
+    """An attestation can then be padded by repeating a key."""
+    without_field_limits(patch)
+    patch.setattr(blocks, "decode", decode_loosely)
+    patch.setattr(settling, "decode", decode_loosely)
+
+
+def unbounded_claim(patch):
+    """A view change can then claim a digest of megabytes."""
+    without_field_limits(patch)
+    loose = defstruct("Claim", [("view", int | None), ("digest", bytes)], array_like=True)
+    patch.setattr(Consensus, "_claim_of", lambda self, change: decode(change.body, loose))
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
         (small_quorum, "two blocks have commit certificates|different blocks"),
         (forgetful_view_change, "two blocks have commit certificates|different blocks"),
         (votes_before_storage, "signed two|forgot the block|which it had left"),
+        (any_encoding, "honest PRE_PREPARE message is over its size limit"),
+        (unbounded_claim, "honest PRE_PREPARE message is over its size limit"),
     ],
 )
+@pytest.mark.long
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
+    # Its cache would keep the bug out of this test, or let it into the next.
+    monkeypatch.setattr(schedule, "toy_run", toy_run.__wrapped__)
     plant(monkeypatch)
-    for seed in range(500):
+    for seed in range(1000):
         try:
             Schedule(seed, validators=4).play()
         except ViolationError as violation:

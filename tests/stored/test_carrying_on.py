@@ -11,8 +11,10 @@ from itertools import pairwise
 
 import pytest
 
+from fedquorum.node.folder import RunFolder
 from tests.stored import questions
 from tests.stored.archive import ANSWERS, assert_as_recorded
+from tests.support.commands import blocks_of
 
 PATIENCE = 150
 VALIDATORS = ["north", "east", "south", "west"]
@@ -68,6 +70,11 @@ def audited(run, case, rounds, parts=None):
     return findings["last_block"]
 
 
+def protocols(run):
+    assert RunFolder(run).manifest.format == 2
+    return [certified.block.protocol for certified in blocks_of(run)]
+
+
 def check_folder(run, case, rounds):
     """Returns the last block's digest."""
     then = furthest(case)
@@ -81,6 +88,7 @@ def check_folder(run, case, rounds):
         assert (now["reason"], now["medians"]) == (before["reason"], before["medians"])
         assert now["settle"]["digest"] == before["settle"]["digest"]
 
+    assert protocols(run)[: 2 * old_rounds] + protocols(run)[-1:] == [1] * 2 * old_rounds + [2]
     models = list({row["round"]: row["model_hash"] for row in rows}.values())
     assert len(set(models[old_rounds - 1 :])) == rounds - old_rounds + 1
     assert [row["model_hash"] for row in questions.report(run)["rounds"]] == models

@@ -14,12 +14,19 @@ from fedquorum.config.network import Resources
 from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.training import Training
 from fedquorum.contracts import bindings
-from fedquorum.protocol.encoding import hash_of
+from fedquorum.protocol.chain_state import ChainState
+from fedquorum.protocol.constants import NEW_RUN
+from fedquorum.protocol.encoding import PROTOCOL, hash_of
 from fedquorum.protocol.genesis import Genesis, Member
 from fedquorum.protocol.messages import Kind
+from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import Outcome, RoundState, Settlement, Standing, UpdateHeader
 from fedquorum.protocol.weights import Layout
 from fedquorum.scoring.fixed import ONE, apportion
+
+
+def selector(signature):
+    return bindings.keccak256(signature.encode())[:4]
 
 
 def make_keys(count):
@@ -52,9 +59,12 @@ def make_spec(keys, validators=4, **changes):
     fields = {
         "created": 1_700_000_000,
         "members": tuple(
-            Member(f"device-{index}", key.address, 100, ONE) for index, key in enumerate(keys)
+            Member(index, f"device-{index}", key.address, 100, ONE)
+            for index, key in enumerate(keys)
         ),
-        "validators": validators,
+        "protocol": PROTOCOL,
+        "constants": NEW_RUN,
+        "validators": tuple(range(validators)),
         "rounds": 10_000,
         "seed": 0,
         "strategy": "quorum",
@@ -89,7 +99,7 @@ def make_settlement(members, round_number):
     outcomes = tuple(
         Outcome(
             standing=Standing(draw.randrange(4)),
-            reason="",
+            reason=Reason.NONE,
             criteria=tuple(draw.randrange(ONE) for _ in range(4)),
             score=draw.randrange(ONE),
             shapley=draw.randint(-ONE, ONE),
@@ -122,12 +132,23 @@ class LedgerChain:
         """The next certified block and its execution, not yet stored."""
         height = self.store.height + 1
         parent = self.store.block(height - 1).block.digest if height > 1 else self.spec.hash
-        proposer, calldata = self.spec.leader(height, 0), self.next_call()
+        proposer, calldata = self.spec.validators.rotation(height)[0], self.next_call()
         transaction = self.evm.sign(self.keys[proposer], calldata)
         execution = self.evm.execute(proposer, transaction, calldata, bytes.fromhex(parent))
         settlement = None if is_seal(height) else make_settlement(len(self.keys), round_of(height))
         hashes = (execution.block_hash, execution.state_root)
-        block = Block(height, parent, proposer, (), settlement, transaction, *hashes)
+        block = Block(
+            PROTOCOL,
+            height,
+            parent,
+            proposer,
+            (),
+            (),
+            settlement,
+            ChainState(10_000),
+            transaction,
+            *hashes,
+        )
         digest = bytes.fromhex(block.digest)
         commits = tuple(signer.sign(Kind.COMMIT, height, digest) for signer in self._signers)
         return Certified(block, commits), execution

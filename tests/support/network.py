@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from fedquorum.chain.ledger import headers_in
 from fedquorum.node.events import Committed
 from fedquorum.sim.liars import lying_node
 from fedquorum.sim.schedules.referee import Referee
@@ -18,33 +17,34 @@ class Script(Conditions):
     ):
         run = toy_run(members, validators, **(settings or {}))
         self.world = World(*run, self, replace(NETWORK, **timing), machine)
-        self.seats = self.world.seats
+        self.hosts = self.world.hosts
         self.faulty = set(liars or ())
         self.referee = Referee(self.world, self.faulty)
         self.drop = lambda sender, receiver, message: False
         self.slow = {}
         self.wire = []
         for index, lie in (liars or {}).items():
-            self.seats[index].node_type = lying_node({lie: 1})
+            self.hosts[index].node_type = lying_node({lie: 1})
 
     def delays(self, sender, receiver, message):
         return () if self.drop(sender.index, receiver.index, message) else (LATENCY,)
 
-    def job_seconds(self, seat):
-        return self.slow.get(seat.index, JOB_SECONDS)
+    def job_seconds(self, host):
+        return self.slow.get(host.index, JOB_SECONDS)
 
-    def sent(self, seat, message):
+    def sent(self, host, message, data):
         self.wire.append(message)
-        self.referee.sent(seat, message)
+        self.referee.sent(host, message, len(data))
+        return (data,)
 
-    def logged(self, seat, event):
+    def logged(self, host, event):
         if isinstance(event, Committed):
-            self.referee.committed(seat, event.height)
+            self.referee.committed(host, event.height)
 
     def start(self, without=()):
-        for seat in self.seats:
-            if seat.index not in without:
-                seat.start()
+        for host in self.hosts:
+            if host.index not in without:
+                host.start()
         return self
 
     def reach(self, height, seconds=120):
@@ -53,17 +53,17 @@ class Script(Conditions):
         return self
 
     def heights(self):
-        seats = [seat for seat in self.seats if seat.node and seat.index not in self.faulty]
-        return [seat.node.context.ledger.height - 1 for seat in seats]
+        hosts = [host for host in self.hosts if host.node and host.index not in self.faulty]
+        return [host.node.context.ledger.height - 1 for host in hosts]
 
     def block(self, height):
         return self.referee.chain[height - 1]
 
     def sealed(self, height=1):
-        return set(headers_in(self.block(height).messages))
+        return set(self.block(height).headers())
 
     def events(self, index, kind):
-        return [event for event in self.seats[index].events if isinstance(event, kind)]
+        return [event for event in self.hosts[index].events if isinstance(event, kind)]
 
     def said(self, sender, kind, height=None):
         return [
@@ -73,4 +73,4 @@ class Script(Conditions):
         ]
 
     def view_of(self, height, index):
-        return self.seats[index].store.block(height).commits[0].view
+        return self.hosts[index].store.block(height).commits[0].view

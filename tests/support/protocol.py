@@ -8,6 +8,7 @@ import numpy as np
 from fedquorum.config.loading import build_config
 from fedquorum.protocol.genesis import Genesis, Member
 from fedquorum.protocol.new_genesis import make_genesis
+from fedquorum.protocol.reasons import in_words
 from fedquorum.protocol.records import RoundState, UpdateHeader
 from fedquorum.protocol.settlement import check_figures, settle
 from fedquorum.protocol.strategy import Strategy, load_strategy
@@ -37,7 +38,7 @@ class Table:
         figures = dict.fromkeys(self.strategy.figures, zeros) | figures
         attested = {name: tuple(map(to_fixed, values)) for name, values in figures.items()}
         check_figures(self.strategy, attested, len(sealed))
-        settlement = settle(self.genesis, self.strategy, self.state, headers, [attested])
+        settlement = settle(self.genesis, self.strategy, self.state, headers, attested)
         self.state = settlement.following
         return settlement.outcomes
 
@@ -46,7 +47,7 @@ def table(strategy, samples=(100, 100, 100, 100), grades=None, layout=LAYOUT, **
     """Settings are those of a config, as in `rules={"seats": 1}`."""
     config = build_config({"strategy": strategy, "nodes": len(samples), **settings})
     members = [
-        Member(f"node-{index}", f"0x{index:040x}", count, to_fixed(grade))
+        Member(index, f"node-{index}", f"0x{index:040x}", count, to_fixed(grade))
         for index, (count, grade) in enumerate(
             zip(samples, grades or [1] * len(samples), strict=True)
         )
@@ -60,6 +61,10 @@ def table(strategy, samples=(100, 100, 100, 100), grades=None, layout=LAYOUT, **
 
 def fractions(values):
     return [value / ONE for value in values]
+
+
+def words(run, outcomes):
+    return in_words([outcome.reason for outcome in outcomes], run.genesis.parts)
 
 
 def column(outcomes, name):

@@ -24,7 +24,7 @@ NAMES = [
 ]
 ROUNDS = 4
 FIRST_STRETCH = 2
-_TWO_STRETCHES = f"""
+_STOPPED_AND_EXTENDED = f"""
 import sys, time
 from fedquorum.cli.main import main
 assert main(["run", *sys.argv[1:], "--rounds", "{FIRST_STRETCH}"]) == 0
@@ -43,7 +43,7 @@ def _run_once(path):
     settings = ["training.steps=5", "model.hidden=8", "data.own_validation=true"]
     settings.append(f"names={json.dumps(NAMES)}")
     words = ["--nodes", "5", "--out", path, *(f"--set={each}" for each in settings)]
-    subprocess.run([sys.executable, "-c", _TWO_STRETCHES, *words], check=True)
+    subprocess.run([sys.executable, "-c", _STOPPED_AND_EXTENDED, *words], check=True)
     return RunFolder(path)
 
 
@@ -52,17 +52,16 @@ class Replay:
 
     def __init__(self, run, path):
         self._original, self.path, self.rounds = run, path, 0
-        shutil.copytree(run.path, path, ignore=shutil.ignore_patterns("nodes", "genesis-2.json"))
+        shutil.copytree(run.path, path, ignore=shutil.ignore_patterns("nodes"))
 
     def advance(self):
         original, self.rounds = self._original, self.rounds + 1
-        if self.rounds > FIRST_STRETCH:
-            shutil.copy(original.path / "genesis-2.json", self.path)
         copy = RunFolder(self.path)
         with original.longest_chain() as source, Store(copy.node(0).chain) as store:
             ledger = Ledger(copy.spec, store, Evm(copy.spec, store))
             for height in (2 * self.rounds - 1, 2 * self.rounds):
-                ledger.append(source.block(height))
+                certified = source.block(height)
+                ledger.append(certified, ledger.execute(certified.block))
         for node in original.nodes():
             events = [e for e in EventReader(node.events).read() if e.round == self.rounds]
             append_events(copy, node.index, events)

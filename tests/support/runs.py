@@ -9,11 +9,10 @@ from contextlib import closing, contextmanager
 
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.evm import Evm
-from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.ledger import Content, Ledger
 from fedquorum.chain.rpc import http
 from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.chain.store import Store
-from fedquorum.cli.child import run_command
 from fedquorum.config.loading import build_config
 from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.deploy.watcher import Watcher
@@ -24,6 +23,7 @@ from fedquorum.protocol.messages import Kind
 from fedquorum.sim.simulation import run_simulated
 from fedquorum.sim.workers import Workers
 from fedquorum.sockets import LOOPBACK, url_of
+from tests.support.commands import fedquorum
 
 SMALL = {"nodes": 5, "rounds": 3, "model.hidden": 16}
 NAMES = ["=1+1", 'b,"c"', "3", "\u202ed", "e"]
@@ -49,7 +49,7 @@ def live_run(tmp_path_factory):
     if "live" not in _made:
         path = tmp_path_factory.mktemp("live") / "run"
         settings = (f"--set={key}={value}" for key, value in SMALL.items())
-        run_command(["run", f"--out={path}", *settings], capture=True)
+        fedquorum("run", f"--out={path}", *settings)
         _made["live"] = path
     return _made["live"]
 
@@ -96,9 +96,9 @@ def forge(run, height, change, node=0, proposer=None):
     with Store(path) as store:
         ledger = Ledger(run.spec, store, Evm(run.spec, store))
         for certified in earlier:
-            ledger.append(certified)
-        leader = signers[run.spec.leader(height, 0) if proposer is None else proposer]
-        block, execution = ledger.build(leader, *change(target.block, signers))
+            ledger.append(certified, ledger.execute(certified.block))
+        leader = signers[ledger.leaders[0] if proposer is None else proposer]
+        block, execution = ledger.build(leader, Content(*change(target.block, signers)))
         ledger.append(certify(signers, block), execution)
 
 

@@ -159,7 +159,7 @@ def _quality(rounds: Rounds) -> Iterator[Chart]:
 
 def _devices(rounds: Rounds) -> Iterator[Chart]:
     genesis = rounds.run.spec.genesis
-    is_small = len(genesis.members) <= len(COLOURS) and 1 < genesis.rounds <= MOST_LINE_ROUNDS
+    is_small = len(genesis.members) <= len(COLOURS) and 1 < rounds.planned <= MOST_LINE_ROUNDS
     for column, title, caption, unit, factor in _BY_DEVICE:
         if any(any(each.devices[column]) for each in rounds.settled):
             yield Chart(

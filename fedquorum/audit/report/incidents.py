@@ -19,11 +19,10 @@ class Incident(Struct, frozen=True):
 
 
 def recorded_incidents(spec: ChainSpec, explained: Sequence[Explanation]) -> list[Incident]:
-    incidents = []
+    incidents, ids = [], {member.name: member.id for member in spec.genesis.members}
     for block in (explained[0].seal, explained[0].settle):
         if block.view:
-            views = range(min(block.view, len(spec.validators)))
-            replaced = _names(spec, {spec.leader(block.height, view) for view in views})
+            replaced = _names(spec, {ids[name] for name in block.replaced})
             text = (
                 f"Block {block.height} did not commit under {replaced}, but in view {block.view}."
             )

@@ -78,6 +78,11 @@ class Rounds:
         source.run = None
         return source
 
+    @property
+    def planned(self) -> int:
+        """The number of the run's last round."""
+        return self.run.spec.chain_state_after(self._chain.store.head()).last_round
+
     def close(self) -> None:
         self._chain.store.close()
 
@@ -128,7 +133,7 @@ class Rounds:
         return _Recorded(figures, devices, recorded_incidents(self.run.spec, explained))
 
     def _modelled_time(self, explained: Sequence[Explanation]) -> float | None:
-        genesis = self.run.spec.geneses[0]
+        genesis = self.run.spec.genesis
         shares: Sequence[int] = genesis.start.compute_shares
         if self._recorded:
             shares = [to_fixed(share or 0) for share in self._recorded[-1].devices["compute_share"]]

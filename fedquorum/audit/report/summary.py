@@ -64,7 +64,7 @@ def to_json(rounds: Rounds) -> str:
         "genesis": spec.hash,
         "mode": rounds.run.manifest.mode,
         "strategy": spec.genesis.strategy,
-        "planned_rounds": spec.genesis.rounds,
+        "planned_rounds": rounds.planned,
         "totals": totals(rounds),
         "fairness": {name: last.get(name) for name in FAIRNESS},
         "rounds": _records(rounds),

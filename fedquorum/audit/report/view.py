@@ -23,8 +23,8 @@ def view(rounds: Rounds) -> dict[str, Any]:
         "title": rounds.run.path.resolve().name,
         "subtitle": f"{rounds.run.manifest.mode.capitalize()} run of {genesis.strategy} · {size}",
         "genesis": spec.hash,
-        "is_complete": done == genesis.rounds,
-        "progress": f"{done} of {counted(genesis.rounds, 'round')} settled",
+        "is_complete": done == rounds.planned,
+        "progress": f"{done} of {counted(rounds.planned, 'round')} settled",
         "headlines": [
             {"label": label, "value": value, "note": note}
             for label, value, note in _headlines(rounds, summed)
@@ -86,7 +86,7 @@ def _notes(rounds: Rounds) -> Iterator[str]:
         yield f"The logs give no times for {counted(untimed, 'round')}."
     if not logs.simulated and not spec.validators.tolerated:
         yield "With fewer than 4 validators, no faulty one is tolerated."
-    if done < spec.genesis.rounds:
+    if done < rounds.planned:
         for incident in logged_incidents(spec, logs, done + 1):
             yield f"Round {done + 1}, not yet settled: {incident.text}"
 

@@ -6,17 +6,18 @@ duty: a step's ballot reaches disk before any of its messages leaves.
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from fedquorum.chain.spec import Signer
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import Natural, Record, decode, encode
-from fedquorum.protocol.messages import Kind, Signed
-
-VOTES = (Kind.PRE_PREPARE, Kind.PREPARE, Kind.COMMIT, Kind.VIEW_CHANGE)
+from fedquorum.protocol.messages import VOTES, Kind, Signed
 
 
 class Prepared(Record, frozen=True):
@@ -30,7 +31,7 @@ class Claim(Record, frozen=True):
     """The body of a VIEW_CHANGE: the latest value that its sender prepared, if any."""
 
     view: Natural | None = None
-    digest: bytes = b""
+    digest: Annotated[bytes, Meta(max_length=32)] = b""
 
 
 class Justification(Record, frozen=True):
@@ -85,6 +86,7 @@ class Consensus:
     def __init__(
         self,
         signer: Signer,
+        leaders: Sequence[int],
         ballot: Ballot,
         judge: Callable[[Proposal], Verdict],
         voting: bool = True,
@@ -93,6 +95,7 @@ class Consensus:
         self.ballot = ballot
         self._signer = signer
         self._spec = signer.spec
+        self._leaders = leaders
         self._judge = judge
         self._voting = voting
         # Only each sender's highest view is kept, which bounds memory whatever liars send.
@@ -100,8 +103,12 @@ class Consensus:
         self._proposals: dict[int, Proposal] = {}
         self._refused_view = -1
         self._step = Step()
+        self.is_waiting = True
+        """Whether `poll` can do anything before the next message or timeout."""
         for message in ballot.sent:
-            self._note(message)
+            # Under protocol 1, a liar could get its padding into an honest proposal.
+            with suppress(RuleError):
+                self._note(message)
 
     @property
     def view(self) -> int:
@@ -144,6 +151,7 @@ class Consensus:
 
     def poll(self) -> Step:
         """Apply every rule that holds now. Call it when a verdict of WAIT may have changed."""
+        self.is_waiting = False
         self._follow_later_views()
         self._prepare()
         if self._may_propose() and (prepared := self._highest_prepared(self._view_changes())):
@@ -156,12 +164,11 @@ class Consensus:
 
     def _follow_later_views(self) -> None:
         """Join a view that f+1 validators ask for, since one of them is honest."""
-        views = sorted((m.view for m in self._latest[Kind.VIEW_CHANGE].values()), reverse=True)
-        if (
-            len(views) > (tolerated := self._spec.validators.tolerated)
-            and views[tolerated] > self.view
-        ):
-            self._enter(views[tolerated])
+        changes, tolerated = self._latest[Kind.VIEW_CHANGE], self._spec.validators.tolerated
+        if len(changes) > tolerated:
+            view = sorted(message.view for message in changes.values())[-1 - tolerated]
+            if view > self.view:
+                self._enter(view)
 
     def _prepare(self) -> None:
         proposal = self._proposals.get(self._leader(self.view))
@@ -169,6 +176,7 @@ class Consensus:
             return
         if self.ballot.accepted is None and self._refused_view < self.view:
             verdict = self._judge(proposal)
+            self.is_waiting = verdict is Verdict.WAIT
             if verdict is Verdict.ACCEPT:
                 self.ballot = replace(self.ballot, accepted=proposal.value)
                 self._cast(Kind.PREPARE, digest_of(proposal.value))
@@ -178,6 +186,7 @@ class Consensus:
                 # views that passed at the network's speed would double the timeout without end.
                 if self.view < self._spec.validators.tolerated:
                     self._enter(self.view + 1)
+                    self.is_waiting = True
 
     def _commit(self) -> None:
         value = self.ballot.accepted
@@ -233,8 +242,8 @@ class Consensus:
             if claim.view is not None:
                 prepared = decode(message.proof, Prepared)
                 self._check_prepared(claim, prepared.value, prepared.prepares)
-        else:
-            message = message.bare()
+            elif message.proof:
+                raise RuleError("a view change with a proof of nothing")
         self._latest[message.kind][message.sender] = message
 
     def _note_proposal(self, message: Signed) -> None:
@@ -251,6 +260,8 @@ class Consensus:
             if highest := self._highest_claim(proof.view_changes):
                 claim = self._claim_of(highest)
                 self._check_prepared(claim, proof.value, proof.prepares)
+        if (proof.view_changes and not message.view) or (proof.prepares and not claim):
+            raise RuleError("a proposal with a proof of nothing")
         self._proposals[message.sender] = Proposal(
             proof.value, message.sender, message.view, was_prepared=claim is not None
         )
@@ -268,6 +279,8 @@ class Consensus:
         claim = decode(view_change.body, Claim)
         if view_change.view <= (claim.view or 0):
             raise RuleError("a view change that claims a view which has not ended")
+        if claim.digest and claim.view is None:
+            raise RuleError("a view change that claims a value without a view")
         return claim
 
     def _highest_claim(self, view_changes: Sequence[Signed]) -> Signed | None:
@@ -302,4 +315,4 @@ class Consensus:
         return any(message.kind is kind for message in self.ballot.sent)
 
     def _leader(self, view: int) -> int:
-        return self._spec.leader(self.ballot.height, view)
+        return self._leaders[view % len(self._leaders)]

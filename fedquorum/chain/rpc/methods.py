@@ -12,8 +12,7 @@ from fedquorum.chain.rpc import params
 from fedquorum.chain.rpc.params import Code, RpcError
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
-from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log, word
-from fedquorum.protocol.encoding import encode
+from fedquorum.contracts.bindings import LEDGER, Log, contracts_of, word
 
 MOST_LOGS = 20_000
 # A write to storage needs more than this left, however little it costs (EIP-2200).
@@ -61,10 +60,7 @@ class Methods:
             "eth_call": self.call,
             "eth_estimateGas": self.estimate_gas,
             "fedquorum_genesis": lambda: [text.decode() for text in self._spec.documents],
-            "fedquorum_contracts": lambda: {
-                contract.name: {"address": _hex(contract.address), "abi": contract.abi}
-                for contract in (MEMBERSHIP, LEDGER)
-            },
+            "fedquorum_contracts": self.contracts,
             "fedquorum_getCertifiedBlock": self.certified_block,
             "fedquorum_getBlob": self.blob,
             "fedquorum_prunedThrough": lambda: hex(self._pruned_through()),
@@ -152,9 +148,16 @@ class Methods:
             gas += max(gas // 63, STORAGE_RESERVE)
         return hex(most)
 
+    def contracts(self) -> Json:
+        latest = contracts_of((self._store.head() or self._spec.genesis).protocol)
+        return {
+            contract.name: {"address": _hex(contract.address), "abi": contract.abi}
+            for contract in (latest.membership, latest.ledger)
+        }
+
     def certified_block(self, block: params.Height) -> str | None:
         height = self._find(hex(block) if isinstance(block, int) else block)
-        return _hex(encode(self._store.block(height))) if height else None
+        return _hex(self._store.encoded_block(height)) if height else None
 
     def blob(self, blob_hash: params.BlobHash) -> str | None:
         content = self._blobs(_bytes(blob_hash).hex())

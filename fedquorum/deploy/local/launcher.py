@@ -55,11 +55,9 @@ def run_live(
         explorer, *rpc = (
             stack.enter_context(listen(LOOPBACK, 0)) for _ in range(1 + config.validators)
         )
-        for _ in setup.stretches():
-            watcher.begin(setup.run)
-            watcher.serving(url_of(explorer), [url_of(listener) for listener in rpc])
-            (launcher or Launcher)(setup, ports, rpc, watcher).run(listeners, explorer)
-            listeners = []
+        watcher.begin(setup.run, setup.rounds)
+        watcher.serving(url_of(explorer), [url_of(listener) for listener in rpc])
+        (launcher or Launcher)(setup, ports, rpc, watcher).run(listeners, explorer)
         return setup.run
 
 
@@ -73,11 +71,11 @@ class Launcher:
     def __init__(
         self, setup: Setup, ports: tuple[int, ...], rpc: list[socket.socket], watcher: Watcher
     ) -> None:
-        self._rpc = dict(enumerate(rpc))
+        self._rpc = dict(zip(setup.run.spec.validators, rpc, strict=True))
         self._processes: list[BaseProcess] = []
         self._setup = setup
         self._spec = setup.run.spec
-        self._ports = ports
+        self._ports = dict(zip(self._spec.validators, ports, strict=False))
         self._watcher = watcher
         nodes = range(setup.config.nodes)
         self._logs = [EventReader(setup.run.node(index).events, from_end=True) for index in nodes]
@@ -85,16 +83,16 @@ class Launcher:
         self._restarts: dict[int, float] = {}
         self._completed: set[int] = set()
         self._lost: set[int] = set()
+        self._rounds = setup.rounds
         self._first_round = setup.head().state.round
 
     def run(self, listeners: list[socket.socket], explorer: socket.socket) -> None:
-        """`listeners` are the brokers' sockets, if they are bound already."""
-        listeners = listeners or [listen(LOOPBACK, port) for port in self._ports]
+        """`listeners` are the embedded brokers' sockets."""
         # Collections in a child would write to every object's page, and so copy it.
         gc.freeze()
         try:
             for index in range(self._setup.config.nodes):
-                self._start(index, dict(enumerate(listeners)))
+                self._start(index, dict(zip(self._ports, listeners, strict=True)))
             for listener in listeners:
                 listener.close()
             fork(partial(serve, self._setup.run, explorer), self._processes)
@@ -133,11 +131,11 @@ class Launcher:
             signer = Signer(self._spec, setup.keyring.key(index))
             endpoints = [
                 Endpoint(LOOPBACK, port, *log_in(signer, broker))
-                for broker, port in zip(self._spec.validators, self._ports, strict=False)
+                for broker, port in self._ports.items()
             ] or external_endpoints(signer, config.network.brokers, self._watcher.notice)
             wiring = Wiring(endpoints, own_listener, rpc_listener=self._rpc.get(index))
             learner = setup.learner(index)
-            honest = NodeSetup(setup.run, signer, setup.strategy, learner, config.network, wiring)
+            honest = NodeSetup(setup.run, signer, setup.strategy, learner, setup.options(), wiring)
             run_member(self._node(honest))
 
     def _node(self, honest: NodeSetup) -> NodeSetup:
@@ -191,7 +189,7 @@ class Launcher:
         self._lost.add(index)
         if (
             len(spec.validators) - len(self._lost) < spec.validators.quorum
-            and not self._setup.head().finished
+            and self._setup.head().height <= 2 * self._rounds
         ):
             raise RunError(
                 f"{spec.names(self._lost)} died, and {spec.validators.quorum} of "
@@ -202,7 +200,7 @@ class Launcher:
     def _restart(self, index: int) -> None:
         del self._restarts[index]
         self._watcher.notice(f"starting {self._spec.name(index)} again")
-        if index < len(self._ports):
+        if index in self._ports:
             with listen(LOOPBACK, self._ports[index]) as listener:
                 self._start(index, {index: listener})
         else:
@@ -214,7 +212,7 @@ class Launcher:
                 self._watcher.event(index, event)
 
     def _check_agreement(self) -> None:
-        last, digests = self._spec.last_height, set()
+        last, digests = 2 * self._rounds, set()
         for folder in self._setup.run.validators():
             with Store(folder.chain, read_only=True) as store:
                 if store.height == last:

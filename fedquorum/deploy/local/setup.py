@@ -18,6 +18,7 @@ from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.errors import InputError
 from fedquorum.learning.learner import TorchLearner, check_learning
 from fedquorum.learning.task import Task, load_task
+from fedquorum.node.context import Options
 from fedquorum.node.folder import RunFolder, check_unused, locked
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
@@ -52,14 +53,14 @@ class Ready:
         with self.open_chain() as store:
             return Ledger(self.run.spec, store)
 
-    def stretches(self) -> Iterator[None]:
-        """Yield for each genesis to run. All parties derive one extension from the last block."""
-        if self.config.rounds <= self.run.spec.genesis.rounds or not self.head().finished:
-            yield
-        if self.config.rounds > self.run.spec.genesis.rounds:
-            head = self.head()
-            self.run.extend(self.run.spec.extended(head.parent, head.state, self.config.rounds))
-            yield
+    @property
+    def rounds(self) -> int:
+        """Those that the chain has agreed on, or the config's if it asks for more."""
+        return max(self.config.rounds, self.head().last_round)
+
+    def options(self, *, standalone: bool = False) -> Options:
+        network, pruned = self.config.network, self.run.manifest.pruned_through
+        return Options(network, self.config.rounds, standalone, pruned)
 
 
 @dataclass(frozen=True)
@@ -105,20 +106,21 @@ def _take_up(
     if run.manifest.mode != mode:
         command = COMMANDS[run.manifest.mode]
         raise InputError(f"{run.path} was made by `fedquorum {command}`; resume it with that")
-    keyring, first = Keyring(run.spec), run.spec.geneses[0]
+    keyring, first = Keyring(run.spec), run.spec.genesis
     before, now = flat(to_table(keyring.config())), flat(to_table(config))
     for key in sorted(before.keys() | now.keys()):
         if before.get(key) != now.get(key) and not key.startswith(CHANGEABLE_ON_RESUME):
             raise InputError(
                 f"{key} is {now.get(key)!r}, but the run in {run.path} has {before.get(key)!r}"
             )
-    if config.validators != first.validators:
-        raise InputError(f"the run in {run.path} has {first.validators} validators")
-    if config.rounds < (rounds := run.spec.genesis.rounds):
+    if config.validators != len(first.validators):
+        raise InputError(f"the run in {run.path} has {len(first.validators)} validators")
+    if config.rounds < (rounds := run.head().last_round):
         raise InputError(f"the run in {run.path} has {rounds} rounds; it cannot get fewer")
     again, _ = genesis_of(config, task, [member.address for member in first.members], CODE_HASH)
     if (again.members, again.layout, again.frozen) != (first.members, first.layout, first.frozen):
         raise InputError(f"the data or the model has changed since the run in {run.path} began")
     keyring.save_config(config)
     run.save_config(config)
+    run.upgrade()
     return keyring

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from fedquorum.chain.blocks import Block, Certified, round_of
-from fedquorum.chain.ledger import headers_in
 from fedquorum.net.routing import Audience
-from fedquorum.net.wire import BLOCK_BATCH_BYTES, Blocks
+from fedquorum.net.wire import Blocks, BlocksWanted
 from fedquorum.node.context import Context
 from fedquorum.protocol.encoding import decode, encode
 from fedquorum.protocol.messages import Kind, Signed
 
+BATCH_BYTES = 1 << 18
 PARALLEL_DOWNLOADS = 4
 
 
@@ -43,25 +43,30 @@ class Catchup:
 
     def _ask(self, validator: int) -> None:
         context = self._context
+        request = encode(BlocksWanted(context.messaging.next_stamp()))
         context.messaging.send(
-            validator, Kind.BLOCKS_WANTED, context.ledger.height, b"", via=validator
+            validator, Kind.BLOCKS_WANTED, context.ledger.height, request, via=validator
         )
 
     def send_blocks(self, to: Audience | int, first: int) -> None:
-        store = self._context.ledger.store
-        batch, size = [], 0
+        messaging, store = self._context.messaging, self._context.ledger.store
+        batch, size = list[bytes](), 0
         for height in range(max(1, first), store.height + 1):
-            batch.append(store.block(height))
-            if (size := size + len(encode(batch[-1]))) > BLOCK_BATCH_BYTES:
+            block = store.encoded_block(height)
+            size += len(block)
+            if batch and size > BATCH_BYTES:
                 break
+            if isinstance(to, int) and not messaging.may_answer(to, len(block)):
+                break
+            batch.append(block)
         if batch:
-            self._context.messaging.send(to, Kind.BLOCK, store.height, encode(Blocks(tuple(batch))))
+            messaging.send(to, Kind.BLOCK, store.height, encode(Blocks(tuple(batch))))
 
     def next_blocks(self, message: Signed) -> Iterator[Certified]:
         """Those blocks of a batch that extend the chain; the caller appends each in turn."""
         context = self._context
         ledger, before = context.ledger, context.ledger.height
-        for certified in decode(message.body, Blocks).certified:
+        for certified in map(Certified.from_bytes, decode(message.body, Blocks).certified):
             if certified.block.height == ledger.height:
                 context.spec.check_certificate(certified)
                 yield certified
@@ -74,9 +79,8 @@ class Catchup:
 class Backfill:
     """Completes a validator's blobs, so that its folder alone can be audited."""
 
-    def __init__(self, context: Context, pruned_through: int) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._pruned_through = pruned_through
         self._queue: deque[str] = deque()
         self.active: set[str] = set()
         for certified in context.ledger.store.blocks():
@@ -89,8 +93,8 @@ class Backfill:
     def add(self, block: Block) -> None:
         if block.settlement:
             hashes = [block.settlement.following.model]
-        elif round_of(block.height) > self._pruned_through:
-            hashes = [header.update for header in headers_in(block.messages).values()]
+        elif round_of(block.height) > self._context.options.pruned_through:
+            hashes = [header.update for header in block.headers().values()]
         else:
             hashes = []
         self._queue.extend(blob for blob in hashes if blob not in self._context.blobs)
@@ -102,7 +106,7 @@ class Backfill:
         self.active = {
             blob
             for blob in self.active
-            if blob not in context.blobs and context.transfers.attempts(blob) < patience
+            if blob not in context.blobs and context.transfers.stalls(blob) < patience
         }
         while self._queue and len(self.active) < PARALLEL_DOWNLOADS:
             if not context.obtain([blob := self._queue.popleft()]):

@@ -21,14 +21,17 @@ class Heartbeat:
         deadline: Callable[[], float],
         recovery: Recovery | None,
     ) -> None:
-        """`standing` gives a status's first three fields. Only validators have a `recovery`."""
+        """`standing` gives the three fields after a status's stamp.
+
+        Only validators have a `recovery`.
+        """
         self._context = context
         self._standing = standing
         self._deadline = deadline
         self._recovery = recovery
         self._broker = context.index
         self._silent: tuple[int, ...] = ()
-        self._calm_at = context.host.now()
+        self._calm_at = context.host.awake()
         self._answered: dict[int, float] = {}
         self._busy: set[int] = set()
 
@@ -41,7 +44,7 @@ class Heartbeat:
             for _ in range(1 + context.spec.validators.tolerated // (HEARTBEATS_PER_SILENCE - 1)):
                 self._broker += 1
                 self._send(Audience.VALIDATORS, self._broker)
-        if not context.ledger.finished:
+        if not context.is_over:
             self._watch()
         context.after_event()
         context.host.later(context.timing.heartbeat, self.start)
@@ -51,7 +54,7 @@ class Heartbeat:
 
     def hear(self, message: Signed, status: Status) -> None:
         context, sender = self._context, message.sender
-        context.presence.hear(sender, status.finished and message.height > self._last_height)
+        context.presence.hear(sender, message.height if status.finished else None)
         if not self._recovery:
             return
         self._recovery.note_status(message, status)
@@ -59,32 +62,31 @@ class Heartbeat:
         if status.busy and sender in context.spec.validators:
             self._busy.add(sender)
         # Answering at once spares a recovering validator the wait for the next heartbeat.
-        now = context.host.now()
+        now = context.host.awake()
         if status.recovering and now >= self._answered.get(sender, 0) + context.timing.retry:
             self._answered[sender] = now
             self._send(sender, Route.USUAL)
 
     def note_progress(self) -> None:
-        self._calm_at = self._context.host.now()
-
-    @property
-    def _last_height(self) -> int:
-        return self._context.spec.last_height
+        self._calm_at = self._context.host.awake()
 
     def _send(self, to: Audience | int, via: Route | int) -> None:
         context, recovery = self._context, self._recovery
         validators = context.spec.validators if recovery else ()
         heard = tuple(context.messaging.last_stamp(other, Kind.STATUS) for other in validators)
-        status = Status(*self._standing(), heard, bool(recovery and recovery.pending))
-        message = context.messaging.send(
-            to, Kind.STATUS, context.ledger.height, encode(status), via
+        status = Status(
+            context.messaging.next_stamp(),
+            *self._standing(),
+            heard,
+            bool(recovery and recovery.pending),
         )
+        context.messaging.send(to, Kind.STATUS, context.ledger.height, encode(status), via)
         if recovery:
-            recovery.note_sent(message)
+            recovery.note_sent(status)
 
     def _watch(self) -> None:
         context, spec = self._context, self._context.spec
-        now = context.host.now()
+        now = context.host.awake()
         missing = context.presence.silent(spec.validators)
         stalled = len(spec.validators) - len(missing) < spec.validators.quorum
         if self._recovery:
@@ -100,7 +102,26 @@ class Heartbeat:
             self._calm_at = now
         elif now - self._calm_at >= limit:
             cause = f"; nothing is heard from {spec.names(missing)}" if missing else ""
+            if context.ledger.finished:
+                cause += (
+                    f". The run has {context.ledger.last_round} rounds, until so many validators "
+                    f"are started with the same --rounds {context.options.rounds}"
+                )
             raise RunError(
                 f"no block for {limit:g} s in round {context.ledger.state.round}: "
                 f"{spec.validators.quorum} of {len(spec.validators)} validators must agree{cause}"
             )
+        self._check_blobs_come(limit)
+
+    def _check_blobs_come(self, limit: float) -> None:
+        context, state = self._context, self._context.ledger.state
+        needed = {state.model: "model", state.previous_model: "previous model"} | {
+            header.update: f"update of {context.spec.name(device)}"
+            for device, header in context.ledger.sealed.items()
+        }
+        for blob, what in needed.items():
+            if blob and context.transfers.idle_seconds(blob) >= limit:
+                raise RunError(
+                    f"round {state.round} needs the {what} ({blob}), "
+                    f"and no validator has supplied it for {limit:g} s"
+                )

@@ -10,19 +10,26 @@ class Presence:
     def __init__(self, host: Host, network: Network, own_index: int) -> None:
         self._host = host
         self._silence = network.silence
-        self._first_due = host.now() + network.startup
+        self._first_due = host.awake() + network.startup
         self._due: dict[int, float] = {own_index: float("inf")}
-        self.finished = {own_index}
+        self._heard = {own_index}
+        self.finished_at: dict[int, int] = {}
+        """The height at which a member has said that it is done."""
 
-    def hear(self, member: int, finished: bool) -> None:
-        self._due[member] = self._host.now() + self._silence
-        if finished:
-            self.finished.add(member)
+    def hear(self, member: int, finished_at: int | None) -> None:
+        self._due[member] = self._host.awake() + self._silence
+        self._heard.add(member)
+        if finished_at is not None:
+            self.finished_at[member] = finished_at
+
+    def is_heard(self, member: int) -> bool:
+        """Unlike one that is merely not yet silent, at the start."""
+        return member in self._heard and not self.silent([member])
 
     def due(self, member: int) -> float:
-        """When the member counts as silent, unless it is heard before."""
+        """When the member counts as silent, unless it is heard before, on the `awake` clock."""
         return self._due.get(member, self._first_due)
 
     def silent(self, members: Iterable[int]) -> tuple[int, ...]:
-        now = self._host.now()
+        now = self._host.awake()
         return tuple(member for member in members if self.due(member) <= now)

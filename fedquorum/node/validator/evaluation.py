@@ -21,9 +21,9 @@ class Evaluation:
         if self._proposer is None or round_number <= self._last_round:
             return
         proposer = self._proposer
-        # Across hosts, a party sees only its own log, and has its own test data.
-        own = proposer == context.index or context.spec.genesis.hosts
-        if own or ledger.finished or context.presence.silent([proposer]):
+        # A party sees only its own log, and has its own test data.
+        own = proposer == context.index or context.options.standalone
+        if own or context.is_over or context.presence.silent([proposer]):
             self._last_round, self._due = round_number, (round_number, ledger.state.model)
             self.poll()
 

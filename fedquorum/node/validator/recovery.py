@@ -40,15 +40,16 @@ class Recovery:
     def may_vote(self, height: int) -> bool:
         return self._horizon is not None and height > self._horizon
 
-    def note_sent(self, status: Signed) -> None:
+    def note_sent(self, status: Status) -> None:
         if self.pending:
-            self._own_stamps.add(status.view)
+            self._own_stamps.add(status.stamp)
 
     def note_status(self, message: Signed, status: Status) -> None:
         context = self._context
         if not self.pending or message.sender not in context.spec.validators:
             return
-        if self._own_stamps.intersection(status.heard[context.index : context.index + 1]):
+        heard = dict(zip(context.spec.validators, status.heard, strict=False))
+        if heard.get(context.index) in self._own_stamps:
             self._heights.setdefault(message.sender, message.height)
         height = context.ledger.height
         if (

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from fedquorum.chain.blocks import Block, Certified
-from fedquorum.chain.consensus.pbft import VOTES, Ballot, Consensus, Proposal, Step, Verdict
+from fedquorum.chain.consensus.pbft import Ballot, Consensus, Proposal, Step, Verdict
 from fedquorum.chain.execution import Execution
+from fedquorum.chain.validity import check_link, validate_block
 from fedquorum.errors import RuleError, RunError
 from fedquorum.net.routing import Audience
 from fedquorum.node.context import Context
@@ -13,8 +14,8 @@ from fedquorum.node.events import Refused
 from fedquorum.node.validator.sealing import Sealing
 from fedquorum.node.validator.settling import Settling
 from fedquorum.protocol.differences import SettlementError
-from fedquorum.protocol.encoding import decode, encode
-from fedquorum.protocol.messages import Signed
+from fedquorum.protocol.encoding import PROTOCOL, decode, encode
+from fedquorum.protocol.messages import VOTES, Signed
 
 JOURNAL_ENTRY = "ballot"
 
@@ -31,7 +32,7 @@ class Validator:
         self.stage = stage
         self._commit = commit
         self._height = context.ledger.height
-        self._executions: dict[bytes, Execution] = {}
+        self._executions: dict[bytes, Execution | None] = {}
         self._differing: set[int] = set()
         self._timed_view = -1
         self._resends = 0
@@ -39,7 +40,9 @@ class Validator:
         ballot = decode(saved, Ballot) if saved else None
         if ballot is None or ballot.height != self._height:
             ballot = Ballot(self._height)
-        self.consensus = Consensus(context.signer, ballot, self._judge, voting)
+        self.consensus = Consensus(
+            context.signer, context.ledger.leaders, ballot, self._judge, voting
+        )
         self._send(ballot.sent)
         context.later(context.timing.retry, self._resend)
 
@@ -56,7 +59,7 @@ class Validator:
         ready = self.stage.ready_since is not None
         if ready and consensus.wants_value:
             self._carry_out(consensus.propose(self._build()))
-        else:
+        elif consensus.is_waiting:
             self._carry_out(consensus.poll())
         if context.ledger.height != self._height:
             return
@@ -67,24 +70,25 @@ class Validator:
             context.later(context.timing.view_timeout(view), partial(self._time_out, view))
 
     def _build(self) -> bytes:
-        block, execution = self._context.ledger.build(self._context.signer, *self.stage.content())
-        value = encode(block)
+        block, execution = self._context.ledger.build(self._context.signer, self.stage.content())
+        value = block.to_bytes()
         self._executions = {value: execution}
         return value
 
     def _judge(self, proposal: Proposal) -> Verdict:
-        ledger = self._context.ledger
+        context, value = self._context, proposal.value
         try:
-            block = decode(proposal.value, Block)
-            if encode(block) != proposal.value:
-                raise RuleError("it is not in the canonical encoding")
-            ledger.check_link(block)
-            if not proposal.was_prepared and block.proposer != proposal.leader:
-                raise RuleError("it names another proposer")
-            if not self.stage.check(block, proposal.was_prepared):
+            block = Block.from_bytes(value)
+            check_link(context.ledger, block)
+            # A block that was prepared before an upgrade may be committed somewhere.
+            is_new = block.proposer == proposal.leader and block.protocol == PROTOCOL
+            if not (is_new or proposal.was_prepared):
+                raise RuleError("it names another proposer, or an earlier protocol")
+            if not self.stage.can_judge(block, proposal.was_prepared):
                 return Verdict.WAIT
-            if proposal.value not in self._executions:
-                self._executions = {proposal.value: ledger.execute(block)}
+            built = self._executions.get(value)
+            self._executions = {value: validate_block(context.ledger, block, context.round, built)}
+            self.stage.accept(block)
         except RuleError as error:
             self._refuse(proposal.leader, error)
             return Verdict.REFUSE
@@ -114,7 +118,7 @@ class Validator:
             context.report_conflict(*step.conflict)
         if step.decided:
             value, commits = step.decided
-            self._commit(Certified(decode(value, Block), commits), self._executions.get(value))
+            self._commit(Certified(Block.from_bytes(value), commits), self._executions.get(value))
 
     def _send(self, messages: Iterable[Signed]) -> None:
         for message in messages:
@@ -129,7 +133,7 @@ class Validator:
         if self._resends:
             self._send(self.consensus.ballot.sent)
             self.stage.resend()
-        waiting = self.consensus.ballot.sent or isinstance(self.stage, Settling)
+        waiting = self.consensus.ballot.sent or self.stage.has_sent
         delay = self._context.timing.backoff(self._resends // 2)
         self._resends += bool(waiting)
         self._context.later(delay, self._resend)

@@ -13,14 +13,18 @@ import numpy as np
 
 from fedquorum.config.rules import Rules
 from fedquorum.errors import RunError
+from fedquorum.protocol.limits import LONGEST_MEMORY_NAME, MOST_MEMORY_VECTORS
 from fedquorum.protocol.parts.combination import by_coordinate
 from fedquorum.protocol.parts.own import Device, OwnPart, Round
 from fedquorum.protocol.parts.tally import ByDevice, Part, Refusal, Tally
+from fedquorum.protocol.reasons import Reason
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats
 
 # Keeps the user's names apart from those of the built-in parts.
 MEMORY_PREFIX = "own "
+# The rest is left to the built-in parts.
+MOST_OWN_VECTORS = MOST_MEMORY_VECTORS - 8
 
 
 def _is_finite(value: Any) -> bool:
@@ -74,7 +78,7 @@ class _Adapter:
         return self._claims(tally, tally.sealed)
 
     def selection(self, tally: Tally) -> dict[int, Refusal]:
-        refusal = Refusal(f"The {self.title} left it out.")
+        refusal = Refusal(Reason.OWN_SELECTION)
         verdicts = self._ask(tally, tally.sealed, VERDICT)
         return {device: refusal for device, selected in verdicts.items() if not selected}
 
@@ -122,8 +126,19 @@ class _Adapter:
             self._check(value, expected, f"for {view.name}")
             for key, kept in view.memory.items():
                 self._check(kept, NUMBER, f"as memory[{key!r}] of {view.name}")
-                tally.recall(f"{MEMORY_PREFIX}{key}")[view.index] = to_fixed(float(kept))
+                self._remember(tally, f"{MEMORY_PREFIX}{key}")[view.index] = to_fixed(float(kept))
         return dict(zip(devices, map(float, values), strict=True))
+
+    def _remember(self, tally: Tally, name: str) -> list[int]:
+        """Memory is part of each settle block, which must fit in a message."""
+        if name not in tally.memory:
+            own = sum(known.startswith(MEMORY_PREFIX) for known in tally.memory)
+            if own >= MOST_OWN_VECTORS or len(name.encode()) > LONGEST_MEMORY_NAME:
+                raise RunError(
+                    f"the {self.title} keeps too much: memory takes {MOST_OWN_VECTORS} names "
+                    f"of up to {LONGEST_MEMORY_NAME - len(MEMORY_PREFIX)} bytes"
+                )
+        return tally.recall(name)
 
     def _check(self, value: Any, expected: Expected, place: str) -> None:
         if not expected.holds(value):

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 
+from fedquorum.protocol.constants import NEW_RUN
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, ceiling, saturate
 from fedquorum.scoring.fixed import ONE, to_fixed
 
 Clipping = Callable[[Tally], ByDevice]
 
-LONGEST_IN_MEDIANS = 2
+LONGEST_IN_MEDIANS = NEW_RUN.longest_in_medians
 
 
 def to_median_norm(tally: Tally) -> ByDevice:
     norms = tally.figures["norm"]
-    longest = ceiling(norms.values(), LONGEST_IN_MEDIANS)
+    longest = ceiling(norms.values(), tally.constants.longest_in_medians)
     return {
         device: longest * ONE // norms[device] if norms[device] > longest else ONE
         for device in tally.selected

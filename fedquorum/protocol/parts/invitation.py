@@ -10,9 +10,6 @@ from fedquorum.scoring.fixed import ONE, apportion, to_fixed
 
 Invitation = Callable[[Tally], list[int]]
 
-# Each tier is sampled at half the rate of the one before.
-TIER_RATES = (4, 2, 1)
-
 
 def at_random(tally: Tally) -> list[int]:
     return _shuffled(tally, range(len(tally.members)))[: resolved(tally.rules.invited)]
@@ -26,7 +23,7 @@ def by_tiers(tally: Tally) -> list[int]:
     # Sainte-Laguë's method, except that every tier gets a seat before any gets a second.
     seats = [
         (taken == 0, Fraction(rate * len(tier), 2 * taken + 1), device)
-        for rate, tier in zip(TIER_RATES, tiers, strict=True)
+        for rate, tier in zip(tally.constants.tier_rates, tiers, strict=True)
         for taken, device in enumerate(_shuffled(tally, tier))
     ]
     seats.sort(key=lambda seat: seat[:2], reverse=True)

@@ -7,14 +7,11 @@ no update at all, and so gives the numbers that everybody starts with.
 from collections.abc import Callable
 from statistics import median_high
 
+from fedquorum.protocol.constants import Constants
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, min_max, resolved, saturate
 from fedquorum.scoring.fixed import ONE, apportion, to_fixed
 
 Reputation = Callable[[Tally], list[int]]
-
-LEAST_COSINE_REPUTATION = ONE // 1000
-CHANCE_GAIN = ONE // 10
-FORGIVEN_DEBT = ONE // 500
 
 
 def gains(tally: Tally) -> ByDevice:
@@ -26,9 +23,9 @@ def gains(tally: Tally) -> ByDevice:
     }
 
 
-def clarity(gained: ByDevice) -> int:
+def clarity(gained: ByDevice, constants: Constants) -> int:
     """How much a round's gains say: nothing once most updates have little left to gain."""
-    return max(0, median_high(gained.values() or [0]) - CHANCE_GAIN)
+    return max(0, median_high(gained.values() or [0]) - constants.chance_gain)
 
 
 def credit(tally: Tally) -> list[int]:
@@ -38,14 +35,13 @@ def credit(tally: Tally) -> list[int]:
     use up an honest device's credit, and pay off an attacker's debt.
     """
     credits, gained = tally.recall("credit"), gains(tally)
-    evidence = clarity(gained)
+    evidence = clarity(gained, tally.constants)
     for device, gain in gained.items():
         held, earned = credits[device], gain * evidence // ONE
         if held < 0:
-            held = min(0, held + FORGIVEN_DEBT)
+            held = min(0, held + tally.constants.forgiven_debt)
         elif held > 0 > earned:
-            # The validation data pull against whoever dominates the model, honest or not.
-            earned //= 4
+            earned //= tally.constants.loss_divisor
         credits[device] = saturate(held + earned)
     return credits
 
@@ -82,7 +78,8 @@ def normalised_average(tally: Tally) -> list[int]:
     reputations = tally.recall("reputation", ONE // len(tally.members))
     held = saturate(sum(reputations[device] for device in tally.sealed))
     _blend(tally, reputations, tally.values)
-    claims = [max(reputations[device], LEAST_COSINE_REPUTATION) for device in tally.sealed]
+    least = tally.constants.least_cosine_reputation
+    claims = [max(reputations[device], least) for device in tally.sealed]
     for device, part in zip(tally.sealed, apportion(claims, held), strict=True):
         reputations[device] = part
     return reputations

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from fedquorum.config.rules import Rules
+from fedquorum.protocol.constants import Constants
 from fedquorum.protocol.genesis import Member
+from fedquorum.protocol.reasons import Reason
 from fedquorum.scoring.fixed import LIMIT, ONE, apportion, lower_median, to_fixed
 from fedquorum.scoring.seeds import derive_seed
 
@@ -33,7 +35,7 @@ class Criteria(NamedTuple):
 
 @dataclass(frozen=True)
 class Refusal:
-    reason: str
+    reason: Reason
     distrusted: bool = False
     """Whether the update was found wanting, and did not merely miss a seat."""
 
@@ -45,6 +47,7 @@ class Tally:
     round: int
     seed: int
     rules: Rules
+    constants: Constants
     members: Sequence[Member]
     ages: Sequence[int]
     compute_shares: Sequence[int]

@@ -87,13 +87,11 @@ def round_cost(run: RunFolder) -> dict[str, float]:
     with run.longest_chain() as store:
         evm = Evm(run.spec, store)
         figures["gas"] = 2 * fmean(evm.header(h).gas_used for h in range(3, store.height + 1))
-    figures["model_bytes"] = run.blobs.file(run.spec.geneses[0].start.model).stat().st_size
+    figures["model_bytes"] = run.blobs.file(run.spec.genesis.start.model).stat().st_size
     return figures
 
 
 def _is_finished(path: Path) -> bool:
     if not (path / "run.json").exists():
         return False
-    run = RunFolder(path)
-    with run.longest_chain() as store:
-        return store.height == run.spec.last_height
+    return RunFolder(path).head().finished

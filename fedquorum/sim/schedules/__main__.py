@@ -1,5 +1,6 @@
 """Run many schedules: `python -m fedquorum.sim.schedules --count 100000`."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -28,6 +29,8 @@ def main() -> int:
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals: Counter[str] = Counter()
     failures, start = 0, time.monotonic()
+    # The remembered signatures would be walked at each full collection.
+    gc.set_threshold(50_000, 5, 1000)
     with multiprocessing.Pool(arguments.processes) as pool:
         for done, (tally, failure) in enumerate(pool.imap(play, seeds, chunksize=20), 1):
             totals += tally

@@ -1,20 +1,20 @@
 """What must hold in every schedule, checked from outside the nodes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
-from fedquorum.chain.blocks import Block
-from fedquorum.chain.consensus.pbft import VOTES, Claim
-from fedquorum.chain.ledger import headers_in
+from fedquorum.chain.blocks import Block, Certified
+from fedquorum.chain.consensus.pbft import Claim
+from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.store import Store
+from fedquorum.chain.validity import validate_block
 from fedquorum.errors import RuleError
-from fedquorum.protocol.aggregation import aggregate
-from fedquorum.protocol.encoding import decode, hash_of
-from fedquorum.protocol.messages import Kind, Signed
-from fedquorum.protocol.records import Attestation, Settlement
-from fedquorum.protocol.settlement import medians, settle, with_model
-from fedquorum.protocol.weights import Weights, check_update
-from fedquorum.sim.schedules.stand_ins import MEASURING_NOISE, true_figure
-from fedquorum.sim.schedules.world import Seat, World
+from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.messages import VOTES, Kind, Signed
+from fedquorum.protocol.round import BlobSource, Round
+from fedquorum.protocol.settlement import medians
+from fedquorum.protocol.weights import Weights
+from fedquorum.sim.schedules.stand_ins import MEASURING_NOISE, initial_model, true_figure
+from fedquorum.sim.schedules.world import VirtualHost, World
 
 
 class ViolationError(Exception):
@@ -25,7 +25,9 @@ class Referee:
     def __init__(self, world: World, faulty: set[int]) -> None:
         self._world = world
         self._faulty = faulty
-        self._state = world.spec.genesis.start
+        store = Store(None)
+        self._ledger = Ledger(world.spec, store, world.machine(world.spec, store))
+        self._blob_size = len(initial_model(world.spec.genesis.layout.length("parameters")))
         self.chain: list[Block] = []
         self.view_changes = 0
         self._said: dict[tuple[int, Kind, int, int], bytes] = {}
@@ -34,12 +36,16 @@ class Referee:
         self._commits: dict[tuple[int, int, bytes], set[int]] = defaultdict(set)
         self._decidable: dict[int, bytes] = {}
 
-    def sent(self, seat: Seat, message: Signed) -> None:
-        if message.sender != seat.index:
+    def sent(self, host: VirtualHost, message: Signed, size: int) -> None:
+        limits = self._world.spec.limits
+        fits = limits.admit(message.kind, len(message.body), len(message.proof))
+        if host.index not in self._faulty and not (fits and size <= limits.message):
+            raise ViolationError(f"an honest {message.kind.name} message is over its size limit")
+        if message.sender != host.index:
             return
         if message.kind is Kind.COMMIT:
             self._count_commit(message)
-        if seat.index not in self._faulty and message.kind in (*VOTES, Kind.ATTESTATION):
+        if host.index not in self._faulty and message.kind in (*VOTES, Kind.ATTESTATION):
             self._check_consistent(message)
 
     def _count_commit(self, message: Signed) -> None:
@@ -67,17 +73,17 @@ class Referee:
             if claimed is None or claimed < self._locks[sender, height]:
                 raise ViolationError(f"{who} forgot the block that it voted to commit")
 
-    def committed(self, seat: Seat, height: int) -> None:
-        if seat.index in self._faulty:
+    def committed(self, host: VirtualHost, height: int) -> None:
+        if host.index in self._faulty:
             return
-        certified = seat.store.block(height)
+        certified = host.store.block(height)
         if height <= len(self.chain):
             if certified.block != self.chain[height - 1]:
                 raise ViolationError(f"honest nodes committed different blocks at height {height}")
             return
         try:
             self._world.spec.check_certificate(certified)
-            self._check_valid(certified.block)
+            self._check_valid(certified)
         except RuleError as error:
             raise ViolationError(
                 f"an invalid block committed at height {height}: {error}"
@@ -85,43 +91,26 @@ class Referee:
         self.chain.append(certified.block)
         self.view_changes += certified.commits[0].view
 
-    def _check_valid(self, block: Block) -> None:
-        """Stated apart from the validators' own checks, so that a hole in those shows."""
-        spec = self._world.spec
-        if block.parent != (self.chain[-1].digest if self.chain else spec.hash):
-            raise RuleError("wrong parent")
-        if block.settlement is None:
-            spec.check_signers(block.messages, Kind.UPDATE, block.height)
-            for header in headers_in(block.messages).values():
-                if header.parent_model != self._state.model:
-                    raise RuleError("an update of another model")
-                check_update(self._weights(header.update), spec.genesis.layout)
-            return
-        spec.check_quorum(block.messages, Kind.ATTESTATION, block.height)
-        if block.settlement != self._settlement(block.messages):
-            raise RuleError("wrong settlement")
-        self._state = block.settlement.following
-
-    def _settlement(self, attestations: Sequence[Signed]) -> Settlement:
-        genesis, strategy, state = self._world.spec.genesis, self._world.strategy, self._state
-        headers = headers_in(self.chain[-1].messages)
-        figures = [decode(message.body, Attestation).figures for message in attestations]
-        for values in medians(figures).values():
-            for device, value in zip(headers, values, strict=True):
-                if not 0 <= value - true_figure(device) < MEASURING_NOISE:
-                    raise RuleError("a median outside the honest validators' range")
-        settlement = settle(genesis, strategy, state, headers, figures)
-        model = aggregate(
-            genesis,
-            strategy,
-            self._weights(state.model),
-            settlement.outcomes,
-            lambda device: self._weights(headers[device].update),
-        )
-        return with_model(settlement, state, hash_of(model.to_blob()) if model else state.model)
+    def _check_valid(self, certified: Certified) -> None:
+        """By the nodes' rule on a ledger of its own, and by what that rule is meant to give."""
+        world, ledger, block = self._world, self._ledger, certified.block
+        source = BlobSource(self._weights, self._blob_size)
+        this = Round(world.spec.genesis, ledger.state, world.strategy, source)
+        execution = validate_block(ledger, block, this)
+        if block.settlement:
+            figures = [attestation.figures for attestation in block.attestations().values()]
+            for values in medians(figures).values():
+                for device, value in zip(ledger.sealed, values, strict=True):
+                    if not 0 <= value - true_figure(device) < MEASURING_NOISE:
+                        raise RuleError("a median outside the honest validators' range")
+            self._weights(block.settlement.following.model)
+        wanted = {host.rounds for host in world.hosts if host.index not in self._faulty}
+        if block.amendment and block.amendment.last_round not in wanted:
+            raise RuleError("an amendment that no honest operator asked for")
+        ledger.append(certified, execution)
 
     def _weights(self, blob: str) -> Weights:
-        for seat in self._world.seats:
-            if seat.validates and seat.index not in self._faulty and blob in seat.blobs:
-                return Weights.from_blob(seat.blobs.get(blob))
+        for host in self._world.hosts:
+            if host.validates and host.index not in self._faulty and blob in host.blobs:
+                return Weights.from_blob(host.blobs.get(blob))
         raise RuleError("no honest validator holds one of its blobs")

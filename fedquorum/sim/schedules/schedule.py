@@ -4,21 +4,42 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fedquorum.chain.consensus.pbft import VOTES
+from fedquorum.errors import RuleError
 from fedquorum.node.events import Committed, Event
-from fedquorum.protocol.messages import Kind, Signed
+from fedquorum.protocol.constants import NEW_RUN
+from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.messages import VOTES, Kind, Signed
 from fedquorum.sim.liars import LIES, lying_node
+from fedquorum.sim.schedules.mutation import Mutator
 from fedquorum.sim.schedules.referee import Referee, ViolationError
-from fedquorum.sim.schedules.stand_ins import toy_run
-from fedquorum.sim.schedules.world import LATENCY, Conditions, CrashError, Seat, World
+from fedquorum.sim.schedules.stand_ins import initial_model, toy_run
+from fedquorum.sim.schedules.world import LATENCY, Conditions, CrashError, VirtualHost, World
 
 # Messages grow with the square of the size, so small networks get more of the schedules.
-SIZES = {4: 60, 5: 14, 6: 10, 7: 12, 10: 4}
+SIZES = {4: 76, 5: 9, 6: 6, 7: 7, 10: 2}
+# The model's parameters and a chunk's bytes. With small chunks, a blob has many and is still cheap.
+BLOBS = {(2, 256): 45, (2, 80): 50, (2, 11): 4.8, (150_000, NEW_RUN.chunk_bytes): 0.2}
+ROLES = (*LIES, "twins", "twins", "wipe", "trickle", "dead", *["mutate"] * 5)
+DEVICE_ROLES = ("malformed updates", "no updates", "mutate")
+# Leaders are passed over, and devices no longer waited for, only after several rounds.
+LONG_RUN_BLOCKS = 12
+TRICKLE_SECONDS = 0.25
 LONGEST_TROUBLE = 12.0
 RECOVERY_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class _Mutating:
+    mutator: Mutator
+    kinds: frozenset[Kind]
+    sends_original: bool
+    known: dict[bytes, bytes]
+    """A message that is sent again is changed alike, as a liar's that means to be believed."""
 
 
 class Schedule(Conditions):
@@ -26,11 +47,25 @@ class Schedule(Conditions):
         self._random = draw = random.Random(seed)
         [size] = draw.choices(list(SIZES), list(SIZES.values()))
         size = validators or size
-        self.world = World(*toy_run(size + (draw.random() < 0.3), size), self, **world)
-        self.tally: Counter[str] = Counter({f"{size} validators": 1})
+        members = size + (draw.random() < 0.3)
+        ids = tuple(sorted(draw.sample(range(members), size)))
+        [(parameters, chunk)] = draw.choices(list(BLOBS), list(BLOBS.values()))
+        self._is_amended = draw.random() < 0.05
+        self._least_blocks = LONG_RUN_BLOCKS if draw.random() < 0.02 else 2 + self._is_amended
+        rounds = 1 if self._is_amended else 1000
+        run = toy_run(members, ids, parameters=parameters, chunk_bytes=chunk, rounds=rounds)
+        self.world = World(*run, self, **world)
+        for host in self.world.hosts:
+            host.rounds = 1000
+        chunks = -(-len(initial_model(parameters)) // chunk)
+        self.tally: Counter[str] = Counter([f"{size} validators", f"{chunks} chunks of {chunk} B"])
+        self._mutating: dict[VirtualHost, _Mutating] = {}
+        self._trickling: dict[VirtualHost, float] = {}
+        self._withholding: set[VirtualHost] = set()
+        self._dead: set[VirtualHost] = set()
         self._faulty: set[int] = set()
         self._referee = Referee(self.world, self._faulty)
-        self._heights: Counter[Seat] = Counter()
+        self._heights: Counter[VirtualHost] = Counter()
         self._healed = draw.random() < 0.1
         self._calm = self._healed
         self._loss = draw.choice((0, 0, 0.05, 0.3))
@@ -38,70 +73,96 @@ class Schedule(Conditions):
         self._longest_delay = draw.choice((LATENCY, 0.1, 0.1, 2.0))
         self._crash_rate = draw.choice((0, 0, 0.03, 0.1))
         self._splits_steps = draw.random() < 0.4
-        self._sides: dict[Seat, bool] = {}
-        self._step_sides: dict[tuple[Kind, int, int], dict[Seat, bool]] = {}
+        self._sides: dict[VirtualHost, bool] = {}
+        self._step_sides: dict[tuple[Kind, int, int], dict[VirtualHost, bool]] = {}
         self._cast_faulty()
         if not self._calm and draw.random() < 0.5:
             self.world.later(draw.choice((0, draw.uniform(0, 0.6))), self._partition)
 
     def _cast_faulty(self) -> None:
-        """Up to f validators lie, run twice under one key, or lose their disk."""
+        """Up to f validators lie, fail, run twice under one key, or lose their disk."""
         draw, world, spec = self._random, self.world, self.world.spec
-        first_leaders = [spec.leader(height, view) for height in (1, 2) for view in (0, 1)]
+        first_leaders = [
+            leader for height in (1, 2) for leader in spec.validators.rotation(height)[:2]
+        ]
         candidates = [*first_leaders, *spec.validators]
-        chosen = {
-            draw.choice(candidates) for _ in range(spec.validators.tolerated) if draw.random() < 0.8
-        }
-        for index in sorted(chosen):
-            seat, role = world.seats[index], draw.choice((*LIES, "twins", "twins", "wipe"))
-            if role == "wipe":
-                if not self._calm:
-                    world.later(draw.uniform(0, 1.5), partial(self._wipe, seat))
-                continue
-            self._faulty.add(index)
-            self.tally[role] += 1
-            if role == "twins":
-                world.seats.append(twin := Seat(world, index))
-                twin.learner.step = draw.choice((1.0, 2.0))
-            else:
-                seat.node_type = lying_node({role: 1})
-        for seat in world.seats:
-            if not seat.validates and draw.random() < 0.2:
-                self._faulty.add(seat.index)
-                self.tally["malformed updates"] += 1
-                seat.learner.step = math.nan
+        count = spec.validators.tolerated
+        chosen = {draw.choice(candidates) for _ in range(count) if draw.random() < 0.8}
+        roles = {index: draw.choice(ROLES) for index in sorted(chosen)}
+        for host in world.hosts:
+            if not host.validates and draw.random() < 0.3:
+                roles[host.index] = draw.choice(DEVICE_ROLES)
+        for index, role in roles.items():
+            if role != "wipe":
+                self._faulty.add(index)
+                self.tally[role] += 1
+                self._cast(world.hosts[index], role)
+            elif not self._calm:
+                world.later(draw.uniform(0, 1.5), partial(self._wipe, world.hosts[index]))
+
+    def _cast(self, host: VirtualHost, role: str) -> None:
+        draw, world = self._random, self.world
+        match role:
+            case "twins":
+                world.hosts.append(twin := VirtualHost(world, host.index))
+                twin.learner.step, twin.rounds = draw.choice((1.0, 2.0)), draw.choice((7, 1000))
+            case "mutate":
+                kinds = frozenset(draw.sample(list(Kind), draw.choice((3, 7, len(Kind)))))
+                mutator = Mutator(host.signer, random.Random(draw.random()))
+                self._mutating[host] = _Mutating(mutator, kinds, draw.random() < 0.5, {})
+            case "trickle":
+                self._trickling[host] = 0.0
+            case "dead":
+                self._dead.add(host)
+            case "no updates":
+                self._withholding.add(host)
+            case "malformed updates":
+                host.learner.step = math.nan
+            case _:
+                host.node_type = lying_node({role: 1})
 
     def play(self) -> Counter[str]:
         """Raise `ViolationError`, or return counts of what happened."""
         world, draw, chain = self.world, self._random, self._referee.chain
-        world.start()
+        for host in world.hosts:
+            if host not in self._dead:
+                host.start()
         if not self._healed:
             blocks = draw.randint(1, 3)
             world.run(draw.uniform(0, LONGEST_TROUBLE), lambda: len(chain) >= blocks)
             self._healed = True
         # Progress means one more block, a whole round at least, with every honest node there.
-        target = max(2, len(chain) + 1)
-        honest = [seat for seat in world.seats if seat.index not in self._faulty]
+        target = max(self._least_blocks, len(chain) + 1)
+        honest = [host for host in world.hosts if host.index not in self._faulty]
 
         def has_progressed() -> bool:
-            return len(chain) >= target and all(self._heights[seat] >= target for seat in honest)
+            return len(chain) >= target and all(self._heights[host] >= target for host in honest)
 
         if not world.run(RECOVERY_SECONDS, has_progressed):
             raise ViolationError(f"the healed network did not reach height {target}")
         if self._calm:
             sealed = {message.sender for message in chain[0].messages}
-            if not sealed >= {seat.index for seat in honest}:
+            if not sealed >= {host.index for host in honest}:
                 raise ViolationError("an honest update was censored")
         return self.tally + Counter(
             {
                 "blocks": len(chain),
                 "view changes": self._referee.view_changes,
                 "messages": world.deliveries,
+                "amendments": sum(bool(block.approvals) for block in chain),
+                "leaders passed over": len(chain[-1].chain_state.passed_over),
+                "devices not waited for": len(chain[-1].chain_state.unawaited(NEW_RUN)),
             }
         )
 
-    def delays(self, sender: Seat, receiver: Seat, message: Signed) -> Iterable[float]:
+    def delays(
+        self, sender: VirtualHost, receiver: VirtualHost, message: Signed
+    ) -> Iterable[float]:
         chance = self._random.random
+        if message.kind is Kind.CHUNK and sender in self._trickling:
+            now = self.world.now
+            self._trickling[sender] = max(self._trickling[sender], now) + TRICKLE_SECONDS
+            return (self._trickling[sender] - now,)
         if self._healed:
             return (LATENCY * (1 + chance()),)
         sides = self._sides
@@ -116,48 +177,60 @@ class Schedule(Conditions):
         copies = 1 + (chance() < self._duplication)
         return [self._longest_delay * chance() ** 3 for _ in range(copies)]
 
-    def job_seconds(self, seat: Seat) -> float:
+    def job_seconds(self, host: VirtualHost) -> float:
         straggles = not self._healed and self._random.random() < 0.02
         return self._random.uniform(0, 2 * LONGEST_TROUBLE if straggles else 0.1)
 
-    def write(self, seat: Seat, action: Callable[[], None]) -> None:
+    def write(self, host: VirtualHost, action: Callable[[], None]) -> None:
         if self._healed or self._random.random() >= self._crash_rate:
             action()
             return
         if self._random.random() < 0.5:
             action()
         self.tally["crashes"] += 1
-        self._restart_soon(seat)
+        self._restart_soon(host)
         raise CrashError
 
-    def sent(self, seat: Seat, message: Signed) -> None:
-        self._referee.sent(seat, message)
+    def sent(self, host: VirtualHost, message: Signed, data: bytes) -> Iterable[bytes]:
+        if host in self._withholding and message.kind in (Kind.UPDATE, Kind.LATE_UPDATE):
+            return ()
+        self._referee.sent(host, message, len(data))
+        liar = self._mutating.get(host)
+        if liar is None or message.kind not in liar.kinds:
+            return (data,)
+        if data not in liar.known:
+            liar.known[data] = liar.mutator.mutated(data)
+            self.tally["mutated messages"] += 1
+            with suppress(RuleError):
+                if self.world.spec.is_authentic(lie := decode(liar.known[data], Signed)):
+                    self._referee.sent(host, lie, 0)
+        return (liar.known[data], data) if liar.sends_original else (liar.known[data],)
 
-    def logged(self, seat: Seat, event: Event) -> None:
+    def logged(self, host: VirtualHost, event: Event) -> None:
         if isinstance(event, Committed):
-            self._heights[seat] = event.height
-            self._referee.committed(seat, event.height)
+            self._heights[host] = event.height
+            self._referee.committed(host, event.height)
 
-    def _restart_soon(self, seat: Seat) -> None:
+    def _restart_soon(self, host: VirtualHost) -> None:
         def restart() -> None:
             # The crash may have come between storing a block and logging it.
-            self._heights[seat] = height = seat.store.height
+            self._heights[host] = height = host.store.height
             if height:
-                self._referee.committed(seat, height)
-            seat.start()
+                self._referee.committed(host, height)
+            host.start()
 
         self.world.later(
             self._random.choice((0.0, 0.05, 1.0, 8.0)) * self._random.random(), restart
         )
 
-    def _wipe(self, seat: Seat) -> None:
+    def _wipe(self, host: VirtualHost) -> None:
         if self._healed:
             return
         self.tally["lost stores"] += 1
-        seat.kill()
-        seat.wipe()
-        self._heights[seat] = 0
-        self._restart_soon(seat)
+        host.kill()
+        host.wipe()
+        self._heights[host] = 0
+        self._restart_soon(host)
 
     def _partition(self) -> None:
         if not self._healed:
@@ -165,5 +238,5 @@ class Schedule(Conditions):
             self.tally["partitions"] += bool(self._sides)
             self.world.later(self._random.uniform(0, LONGEST_TROUBLE), self._partition)
 
-    def _split(self) -> dict[Seat, bool]:
-        return {seat: self._random.random() < 0.5 for seat in self.world.seats}
+    def _split(self) -> dict[VirtualHost, bool]:
+        return {host: self._random.random() < 0.5 for host in self.world.hosts}

@@ -1,10 +1,12 @@
 """Cheap replacements for the EVM, the disk and PyTorch."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.execution import Execution
@@ -14,8 +16,10 @@ from fedquorum.chain.store import Store
 from fedquorum.config.loading import build_config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.errors import RuleError
+from fedquorum.protocol.constants import NEW_RUN
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Member
+from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.new_genesis import make_genesis
 from fedquorum.protocol.records import Figures
 from fedquorum.protocol.strategy import Strategy, load_strategy
@@ -27,41 +31,66 @@ Write = Callable[[Callable[[], None]], None]
 """Carries out a write, unless the node crashes just before it or just after."""
 
 MEASURING_NOISE = 1000
+REMEMBERED = 1 << 19
 
 
 def weights_of(*parameters: float) -> Weights:
     return Weights(np.array(parameters, np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
 
-INITIAL_MODEL = weights_of(0, 0).to_blob()
+class _RememberingKey(Key):
+    """Signatures are deterministic, and schedules repeat most of each other's messages."""
+
+    @lru_cache(maxsize=REMEMBERED)  # noqa: B019 (the keys live for ever anyway)
+    def sign(self, digest: bytes) -> bytes:
+        return super().sign(digest)
+
+
+class _RememberingSpec(ChainSpec):
+    def is_authentic(self, message: Signed) -> bool:
+        is_small = len(message.body) < 1000
+        return self._remembered(message.bare()) if is_small else super().is_authentic(message)
+
+    @lru_cache(maxsize=REMEMBERED)  # noqa: B019
+    def _remembered(self, message: Signed) -> bool:
+        return super().is_authentic(message)
 
 
 @cache
 def key_of(member: int) -> Key:
-    return Key(hashlib.sha256(f"simulated member {member}".encode()).digest())
+    return _RememberingKey(hashlib.sha256(f"simulated member {member}".encode()).digest())
 
 
 @cache
-def _document(members: int, validators: int, settings: tuple[tuple[str, object], ...]) -> bytes:
+def initial_model(parameters: int) -> bytes:
+    return weights_of(*[0] * parameters).to_blob()
+
+
+@cache
+def toy_run(
+    members: int,
+    validators: int | tuple[int, ...],
+    *,
+    parameters: int = 2,
+    chunk_bytes: int = NEW_RUN.chunk_bytes,
+    **settings: object,
+) -> tuple[ChainSpec, Strategy]:
+    """`validators` is their number, or their ids."""
+    ids = tuple(range(validators)) if isinstance(validators, int) else validators
     table = {"nodes": members, "rounds": 1000, "strategy": "tv-fedavg"}
-    config = build_config(
-        table, {"network.validators": validators, "rules.loss": "measured"} | dict(settings)
-    )
+    config = build_config(table, {"rules.loss": "measured"} | settings)
     genesis = make_genesis(
         config,
-        members=[Member(f"node-{i}", key_of(i).address, 100 + i, ONE) for i in range(members)],
-        layout=Layout((Tensor(("weight",), (2,), "float32", "parameters"),)),
-        model=hash_of(INITIAL_MODEL),
+        members=[Member(i, f"node-{i}", key_of(i).address, 100 + i, ONE) for i in range(members)],
+        layout=Layout((Tensor(("weight",), (parameters,), "float32", "parameters"),)),
+        model=hash_of(initial_model(parameters)),
         frozen=None,
         contracts=CODE_HASH,
         created=0,
+        validators=ids,
+        constants=replace(NEW_RUN, chunk_bytes=chunk_bytes),
     )
-    return genesis_document(genesis)
-
-
-def toy_run(members: int, validators: int, **settings: object) -> tuple[ChainSpec, Strategy]:
-    """A run whose model has two parameters."""
-    spec = ChainSpec([_document(members, validators, tuple(settings.items()))])
+    spec = _RememberingSpec([genesis_document(genesis)])
     return spec, load_strategy(spec.genesis, None)
 
 
@@ -78,8 +107,9 @@ class ToyLearner:
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
         pace(100 + self._device)
-        first, second = assignment.model.parameters
-        return Trained(weights_of(first + self.step, second + self._device), 1.0)
+        parameters = assignment.model.parameters + np.float32(self._device)
+        parameters[0] = assignment.model.parameters[0] + self.step
+        return Trained(dataclasses.replace(assignment.model, parameters=parameters), 1.0)
 
     def measure(self, sealed: Sealed) -> Figures:
         noise = self._device * self._device * 37
@@ -111,7 +141,7 @@ class HashingMachine:
         return _transaction(key.address, calldata)
 
     def execute(
-        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes
+        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes, upgrade: bool
     ) -> Execution:
         if transaction != _transaction(self._members[proposer].address, calldata):
             raise RuleError("its transaction is not the expected one")

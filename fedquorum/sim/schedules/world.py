@@ -11,19 +11,19 @@ from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
 from fedquorum.config.network import Network
 from fedquorum.net.routing import Audience, Route
-from fedquorum.node.context import Context
+from fedquorum.node.context import Context, Options
 from fedquorum.node.events import Event
 from fedquorum.node.node import Node
 from fedquorum.node.validator.recovery import mark_first_start
-from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.encoding import decode_loosely
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.sim.schedules.stand_ins import (
-    INITIAL_MODEL,
     FallibleBlobs,
     FallibleStore,
     HashingMachine,
     ToyLearner,
+    initial_model,
     key_of,
 )
 
@@ -43,19 +43,23 @@ class CrashError(Exception):
 class Conditions:
     """A perfect network and disk. Subclasses spoil them, and watch."""
 
-    def delays(self, sender: "Seat", receiver: "Seat", message: Signed) -> Iterable[float]:
+    def delays(
+        self, sender: "VirtualHost", receiver: "VirtualHost", message: Signed
+    ) -> Iterable[float]:
         """One delay for each copy that arrives."""
         return (LATENCY,)
 
-    def job_seconds(self, seat: "Seat") -> float:
+    def job_seconds(self, host: "VirtualHost") -> float:
         return JOB_SECONDS
 
-    def write(self, seat: "Seat", action: Callable[[], None]) -> None:
+    def write(self, host: "VirtualHost", action: Callable[[], None]) -> None:
         action()
 
-    def sent(self, seat: "Seat", message: Signed) -> None: ...
+    def sent(self, host: "VirtualHost", message: Signed, data: bytes) -> Iterable[bytes]:
+        """What goes out in the message's place."""
+        return (data,)
 
-    def logged(self, seat: "Seat", event: Event) -> None: ...
+    def logged(self, host: "VirtualHost", event: Event) -> None: ...
 
 
 class World:
@@ -76,14 +80,21 @@ class World:
         self.deliveries = 0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
-        self.seats = [Seat(self, index) for index in range(len(spec.genesis.members))]
+        self.hosts = [VirtualHost(self, index) for index in range(len(spec.genesis.members))]
 
     def later(self, delay: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), action))
 
+    def audience(self, to: Audience | int) -> list["VirtualHost"]:
+        if isinstance(to, int):
+            return [host for host in self.hosts if host.index == to]
+        if to is Audience.EVERYONE:
+            return self.hosts
+        return [host for host in self.hosts if host.validates == (to is Audience.VALIDATORS)]
+
     def start(self) -> None:
-        for seat in self.seats:
-            seat.start()
+        for host in self.hosts:
+            host.start()
 
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
         """Let time pass. Returns whether `until` came true, which also stops the clock."""
@@ -97,8 +108,8 @@ class World:
         return True
 
 
-class Seat:
-    """One machine, with the disk that outlives its node. Twins are two seats with one index."""
+class VirtualHost:
+    """One machine, with the disk that outlives its node. Twins are two hosts with one index."""
 
     def __init__(self, world: World, index: int) -> None:
         self.world = world
@@ -107,6 +118,7 @@ class Seat:
         self.signer = Signer(world.spec, key_of(index))
         self.node_type = Node
         self.learner = ToyLearner(index, world.strategy.figures)
+        self.rounds = world.spec.genesis.rounds
         self.events: list[Event] = []
         self.node: Node | None = None
         self._life = 0
@@ -131,8 +143,8 @@ class Seat:
                     self.blobs,
                     world.strategy,
                     self.learner,
-                    world.network,
-                    INITIAL_MODEL,
+                    Options(world.network, self.rounds),
+                    initial_model(world.spec.genesis.layout.length("parameters")),
                 )
             )
             self.node.start()
@@ -156,21 +168,22 @@ class Seat:
     def now(self) -> float:
         return self.world.now + self._slept
 
+    def awake(self) -> float:
+        return self.now()
+
     def later(self, delay: float, callback: Callable[[], None]) -> None:
         life = self._life
         self.world.later(delay, lambda: self._attempt(callback) if life == self._life else None)
 
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
-        world, message = self.world, decode(data, Signed)
-        world.conditions.sent(self, message)
-        for seat in world.seats:
-            if seat is not self and (
-                to is Audience.EVERYONE
-                or to == seat.index
-                or to is (Audience.VALIDATORS if seat.validates else Audience.DEVICES)
-            ):
-                for delay in world.conditions.delays(self, seat, message):
-                    world.later(delay, partial(seat.deliver, data))
+        world, message = self.world, decode_loosely(data, Signed)
+        conditions = world.conditions
+        for content in conditions.sent(self, message, data):
+            # No broker passes on more.
+            if len(content) <= world.spec.limits.message:
+                for host in world.audience(to):
+                    for delay in conditions.delays(self, host, message) if host is not self else ():
+                        world.later(delay, partial(host.deliver, content))
 
     def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         def run() -> None:

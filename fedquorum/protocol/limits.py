@@ -1,0 +1,94 @@
+"""The largest size of each kind of message, worked out from the genesis.
+
+Every record has one encoding and bounded fields, so no valid message is longer. Whatever a liar
+gets into an honest validator's proposal or view change, that still fits.
+"""
+
+from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.messages import Kind
+from fedquorum.protocol.parts.valuation import FIGURES
+from fedquorum.protocol.records import RoundState
+
+CHUNKS_PER_REQUEST = 16
+HEADERS_PER_DEVICE = 2
+"""A validator keeps a second one as evidence; a third would add nothing."""
+MARK_BYTES = 8
+MOST_MEMORY_VECTORS = 40
+LONGEST_MEMORY_NAME = 68
+# Blocks of protocol 1 were bounded by this alone, and nodes that catch up still fetch them.
+LEAST_MESSAGE_LIMIT = 1 << 22
+
+# The most that MessagePack takes for a number, a hash, and the length of bytes, a list or a map.
+NUMBER, HASH, LENGTH = 9, 66, 5
+DIGEST, SIGNATURE = 32, 65
+
+
+def _record(*fields: int) -> int:
+    return LENGTH + sum(fields)
+
+
+def _list(count: int, item: int = NUMBER) -> int:
+    return LENGTH + count * item
+
+
+def _bytes(length: int) -> int:
+    return LENGTH + length
+
+
+def _signed(body: int, proof: int = 0) -> int:
+    return _record(4 * NUMBER, _bytes(body), _bytes(SIGNATURE), _bytes(proof))
+
+
+class Limits:
+    """In bytes."""
+
+    def __init__(self, genesis: Genesis) -> None:
+        members, validators = len(genesis.members), len(genesis.validators)
+        vector = _list(members)
+        header = _record(3 * NUMBER, 2 * HASH)
+        figures = _record(*(_bytes(len(name)) + vector for name in FIGURES))
+        attestation = _record(HASH, figures, 2 * vector, _list(validators))
+        amendment = _record(NUMBER)
+        outcomes = _list(members, _record(6 * NUMBER, _list(4)))
+        memory = _list(MOST_MEMORY_VECTORS, _bytes(LONGEST_MEMORY_NAME) + vector)
+        names = sum(_bytes(len(name)) for name in RoundState.__struct_fields__)
+        state = _record(names, 2 * NUMBER, 2 * HASH, 4 * vector, memory)
+        chain_state = _record(
+            NUMBER, _list(validators, _record(4 * NUMBER)), _list(members, _record(2 * NUMBER))
+        )
+        self.block = _record(
+            3 * NUMBER + 3 * HASH,
+            max(_list(members, _signed(header)), _list(validators, _signed(attestation))),
+            _list(validators, _signed(amendment)),
+            _record(outcomes, state),
+            chain_state,
+            _bytes(512 + 64 * members),
+        )
+        votes = _list(validators, _signed(DIGEST))
+        claim = _record(NUMBER, _bytes(DIGEST))
+        self.certified = _record(self.block, votes)
+        self._proofs = {
+            Kind.PRE_PREPARE: _record(_bytes(self.block), _list(validators, _signed(claim)), votes),
+            Kind.VIEW_CHANGE: _record(_bytes(self.block), votes),
+        }
+        self.message = max(LEAST_MESSAGE_LIMIT, _signed(DIGEST, self._proofs[Kind.PRE_PREPARE]))
+        marks = _list(HEADERS_PER_DEVICE * members, _bytes(MARK_BYTES))
+        self._bodies = {
+            Kind.PRE_PREPARE: DIGEST,
+            Kind.PREPARE: DIGEST,
+            Kind.COMMIT: DIGEST,
+            Kind.VIEW_CHANGE: claim,
+            Kind.UPDATE: header,
+            Kind.LATE_UPDATE: header,
+            Kind.ATTESTATION: attestation,
+            Kind.APPROVAL: amendment,
+            Kind.RECEIPT: _record(NUMBER, _bytes(header)),
+            Kind.STATUS: _record(4 * NUMBER, marks, _list(validators)),
+            Kind.BLOCKS_WANTED: _record(NUMBER),
+            Kind.BLOCK: self.message,
+            Kind.CHUNKS_WANTED: _record(NUMBER, HASH, _list(CHUNKS_PER_REQUEST)),
+            Kind.CHUNK: _record(HASH, NUMBER, _bytes(genesis.constants.chunk_bytes)),
+        }
+
+    def admit(self, kind: Kind, body: int, proof: int) -> bool:
+        return body <= self._bodies[kind] and proof <= self._proofs.get(kind, 0)

@@ -1,0 +1,161 @@
+"""One faulty member costs little, and an honest slow one is not shut out. On a virtual clock."""
+
+import pytest
+
+from fedquorum.errors import RunError
+from fedquorum.net import wire
+from fedquorum.net.budget import TRICKLE_BYTES_A_SECOND
+from fedquorum.protocol.encoding import encode
+from fedquorum.protocol.messages import Kind
+from fedquorum.sim.schedules.world import NETWORK
+from tests.support.network import Script
+
+MANY_CHUNKS = {"parameters": 2000, "chunk_bytes": 100}
+
+
+def seconds_for(script, rounds):
+    start = script.world.now
+    script.reach(len(script.referee.chain) + 2 * rounds, seconds=1000)
+    return script.world.now - start
+
+
+def withholding(kinds, member=4):
+    return lambda sender, _, message: sender == member and message.kind in kinds
+
+
+@pytest.mark.parametrize(
+    ("kinds", "member"),
+    [((Kind.UPDATE, Kind.LATE_UPDATE), 4), ((Kind.CHUNK,), 4), ((Kind.CHUNK,), 1)],
+)
+def test_heartbeats_without_an_update_cost_two_deadlines_and_no_more(kinds, member):
+    script = Script(5)
+    script.drop = withholding(kinds, member)
+    assert seconds_for(script.start(), 2) > 2 * NETWORK.deadline
+    assert seconds_for(script, 60) < 60 * 0.4
+    assert script.block(124).chain_state.unawaited(script.world.spec.genesis.constants) == {member}
+    script.drop = lambda *_: False
+    assert script.world.run(60, lambda: not script.referee.chain[-1].chain_state.overdue)
+    height = len(script.referee.chain) + 1
+    assert member in script.reach(height).sealed(height)
+
+
+def test_a_slow_device_that_missed_two_rounds_is_waited_for_again_once_it_delivers():
+    script = Script(5)
+    script.slow[4] = 1.5 * NETWORK.deadline
+    script.start().reach(4, seconds=100)
+    script.slow[4] = NETWORK.deadline / 3
+    assert script.world.run(60, lambda: not script.referee.chain[-1].chain_state.overdue)
+    first = len(script.referee.chain) + 1
+    script.reach(first + 10)
+    assert all(4 in script.sealed(height) for height in range(first, first + 10, 2))
+
+
+def test_a_device_that_is_always_slower_than_the_deadline_stays_unawaited():
+    script = Script(5)
+    script.slow[4] = NETWORK.deadline + 1
+    script.start().reach(4, seconds=100)
+    assert seconds_for(script, 70) < 70 * 0.4
+
+
+def test_a_device_that_was_down_is_waited_for_when_it_is_back():
+    script = Script(5).start().reach(2)
+    script.hosts[4].kill()
+    script.reach(20)
+    script.slow[4] = NETWORK.deadline / 3
+    script.hosts[4].start()
+    assert 4 in script.reach(25).sealed(25)
+    assert not script.said(4, Kind.LATE_UPDATE)
+
+
+def test_one_validator_cannot_have_a_device_or_leader_judged():
+    script = Script(5, liars={0: "false-attestation"}).start().reach(12)
+    assert script.referee.chain[-1].attestations()[0].overdue == (0, 1, 2, 3, 4)
+    assert all(not block.chain_state.overdue for block in script.referee.chain)
+
+
+def test_if_nobody_is_worth_waiting_for_rounds_do_not_pass_empty_at_once():
+    script = Script(4)
+    script.drop = lambda sender, receiver, message: message.kind is Kind.CHUNK
+    script.slow = dict.fromkeys(range(4), 1000.0)
+    script.start().reach(4)
+    assert seconds_for(script, 1) > NETWORK.deadline
+
+
+def view_changes(script, first=1):
+    heights = range(first, len(script.referee.chain) + 1)
+    return sum(script.view_of(height, 1) for height in heights if height <= script.heights()[0] - 1)
+
+
+def test_a_dead_leader_is_passed_over_until_it_is_back():
+    script = Script().start(without={0}).reach(60)
+    assert view_changes(script) == 2
+    script.hosts[0].start()
+    script.reach(90)
+    assert 0 in {block.proposer for block in script.referee.chain[60:]}
+    assert view_changes(script, first=61) == 0
+    assert not script.referee.chain[-1].chain_state.failed_leaders
+
+
+@pytest.mark.parametrize("lie", ["silent", "wrong-scores"])
+def test_a_leader_that_is_heard_and_keeps_failing_rests_ever_longer(lie):
+    script = Script(liars={0: lie}).start().reach(200, seconds=1000)
+    assert view_changes(script) <= 7
+
+
+def test_a_source_that_trickles_a_blob_is_replaced():
+    script, due = Script(5, settings=MANY_CHUNKS), [0.0]
+    script.faulty.add(0)
+
+    def delays(sender, receiver, message):
+        if (sender.index, receiver.index, message.kind) != (0, 4, Kind.CHUNK):
+            return (0.01,)
+        due[0] = max(due[0], script.world.now) + 0.2
+        return (due[0] - script.world.now,)
+
+    script.delays = delays
+    script.start().reach(2)
+    assert seconds_for(script, 1) < 2
+    assert script.said(0, Kind.CHUNK, 0)
+    assert 4 in script.sealed(3)
+
+
+def test_a_slow_link_finishes_and_carries_little_twice():
+    script, due, chunks = Script(5, settings=MANY_CHUNKS, deadline=100), [0.0], []
+
+    def delays(sender, receiver, message):
+        if (receiver.index, message.kind) != (4, Kind.CHUNK):
+            return (0.01,)
+        chunks.append(message)
+        due[0] = max(due[0], script.world.now) + 0.02
+        return (due[0] - script.world.now,)
+
+    script.delays = delays
+    assert 4 in script.start().reach(3).sealed(3)
+    assert len(chunks) == len({message.body for message in chunks})
+
+
+@pytest.mark.parametrize("kind", [Kind.CHUNKS_WANTED, Kind.BLOCKS_WANTED])
+def test_answers_are_limited_by_their_bytes(kind):
+    script = Script(5, settings={"parameters": 50_000}).start().reach(20)
+    script.drop = lambda *_: True
+    model, signer = script.block(20).settlement.following.model, script.hosts[4].signer
+    script.wire.clear()
+    for stamp in range(10**12, 10**12 + 900):
+        is_chunks = kind is Kind.CHUNKS_WANTED
+        request = wire.ChunksWanted(stamp, model, (0,)) if is_chunks else wire.BlocksWanted(stamp)
+        script.hosts[1].deliver(encode(signer.sign(kind, 1, encode(request))))
+    answered = sum(len(message.body) for message in script.wire)
+    limits = script.world.spec.limits
+    earned = 21 * 2 * (201_000 + limits.certified)
+    assert 0 < answered < earned + 2 * TRICKLE_BYTES_A_SECOND
+    assert script.hosts[1].node.context.messaging.dropped["flood"] > 100
+
+
+def test_a_model_that_nobody_holds_ends_the_run_with_that_cause():
+    script = Script(stall_limit=30, deadline=1000).start().reach(2)
+    model = script.block(2).settlement.following.model
+    for host in script.hosts:
+        host.kill()
+        del host.blobs.held[model]
+    with pytest.raises(RunError, match=rf"round 2 needs the model \({model}\)"):
+        script.start().world.run(40)
