@@ -1,0 +1,29 @@
+"""DistilBERT with LoRA tells good film reviews from bad. Only the adapter and the head are sent."""
+
+import os
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+BASE = "distilbert/distilbert-base-uncased"
+# On a processor without bfloat16 instructions, float32 is faster.
+PRECISION = torch.bfloat16
+
+
+def model():
+    base = AutoModelForSequenceClassification.from_pretrained(BASE, dtype=PRECISION)
+    lora = LoraConfig(
+        task_type="SEQ_CLS", target_modules=["q_lin", "v_lin"], layers_to_transform=[3, 4, 5]
+    )
+    return get_peft_model(base, lora)
+
+
+def data():
+    files = sorted(Path(os.environ["REVIEWS"]).glob("*/*.txt"))
+    # A review's verdict is at its end.
+    tokenizer = AutoTokenizer.from_pretrained(BASE, truncation_side="left")
+    texts = [file.read_text() for file in files]
+    tokens = tokenizer(texts, truncation=True, max_length=64, padding=True, return_tensors="pt")
+    return {**tokens, "labels": [int(file.parent.name == "pos") for file in files]}
