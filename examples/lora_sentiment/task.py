@@ -5,11 +5,14 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, logging
 
 BASE = "distilbert/distilbert-base-uncased"
 # On a processor without bfloat16 instructions, float32 is faster.
 PRECISION = torch.bfloat16
+# Each node would report its loading of the model.
+logging.set_verbosity_error()
+logging.disable_progress_bar()
 
 
 def model():

@@ -8,6 +8,10 @@ from torch import Tensor, nn
 
 from fedquorum.errors import InputError
 from fedquorum.learning.nests import Nest
+from fedquorum.learning.samples import LABELS
+
+TENSOR_NAMES = ("x", "input")
+"""What PyTorch's and torchvision's own models call the one tensor that they take."""
 
 
 def caller(model: nn.Module) -> Callable[[Nest], Nest]:
@@ -24,7 +28,9 @@ def caller(model: nn.Module) -> Callable[[Nest], Nest]:
         if isinstance(inputs, Mapping):
             if lacking := [name for name in needed if name not in inputs]:
                 if len(needed) == 1:
-                    return model(inputs)
+                    values = [inputs[key] for key in inputs if key != LABELS]
+                    is_lone = needed[0] in TENSOR_NAMES and len(values) == 1
+                    return model(values[0] if is_lone else inputs)
                 raise InputError(
                     f"the model's forward() takes {lacking[0]}, but a batch has only "
                     f"{', '.join(map(str, inputs))}"

@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedquorum.errors import InputError
 from fedquorum.learning.calling import caller
-from fedquorum.learning.nests import Nest, combined, leaves, mapped, size_of
+from fedquorum.learning.nests import Nest, combined, leaves, mapped, size_of, tensors
 from fedquorum.learning.samples import Batch, Samples
 from fedquorum.learning.state import read_weights, write_weights
 from fedquorum.protocol.weights import Layout, Weights
@@ -144,16 +144,26 @@ class ModelRunner:
 
 
 def _form(answer: Answer) -> list[torch.Size] | None:
-    """The shapes of one sample's parts, if all of the answer has a row for each sample."""
-    parts = leaves((answer.outputs, answer.targets))
-    if all(isinstance(part, Tensor) and part.shape[:1] == (answer.samples,) for part in parts):
-        return [part.shape[1:] for part in parts]
-    return None
+    """The shapes of one sample's parts, if the answer can be joined with others like it."""
+    parts = [part for part in leaves((answer.outputs, answer.targets)) if part is not None]
+    if not all(isinstance(part, Tensor) for part in parts):
+        return None
+    # A model's own loss is a mean over the samples, unless they have many targets each.
+    if all(each.ndim == 1 for each in tensors(answer.targets)):
+        parts = [part for part in parts if part.ndim]
+    has_rows = all(part.shape[:1] == (answer.samples,) for part in parts)
+    return [part.shape[1:] for part in parts] if has_rows else None
 
 
 def _joined(held: list[Answer]) -> Answer:
     """It empties the list, so that the parts are freed before the whole is worked on."""
-    whole = combined(torch.cat, held) if held[1:] else held[0]
-    samples = sum(answer.samples for answer in held)
+    counts = [answer.samples for answer in held]
+
+    def join(parts: tuple[Tensor, ...]) -> Tensor:
+        if parts[0].ndim:
+            return torch.cat(parts)
+        return (torch.stack(parts) * torch.tensor(counts)).sum() / sum(counts)
+
+    whole = combined(join, held) if held[1:] else held[0]
     held.clear()
-    return Answer(whole.outputs, whole.targets, samples)
+    return Answer(whole.outputs, whole.targets, sum(counts))

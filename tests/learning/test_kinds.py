@@ -110,6 +110,13 @@ TASKS = {
         "3 classes",
         CHOICES,
     ),
+    "dict rows": (
+        THREE,
+        "[{'file': 'a.png', 'image': a, 'label': int(b)} for a, b in zip(x, which)]",
+        None,
+        "3 classes",
+        CHOICES,
+    ),
     "second head": (
         f"Net({THREE}, lambda z: {{'other': -z, 'main': z}})",
         "x, {'weight': torch.ones(160), 'class': which}",
@@ -314,6 +321,22 @@ def test_finite_weights_that_answer_nan_are_found(federation):
         ("Net(nn.Linear(4, 3), lambda z: F.pad(z, (0, 1), value=-torch.inf))", "x, which", None)
     )
     assert masked.learner(0).answers_finitely(masked.start)
+
+
+def test_collate_makes_the_batches_of_text(federation):
+    own = """def collate(samples):
+    words = [torch.tensor([ord(letter) % 9 for letter in text]) for text, _ in samples]
+    return nn.utils.rnn.pad_sequence(words, True), torch.tensor([label for _, label in samples])"""
+    data = "['a' * (1 + n % 7) if n % 2 else 'bc' for n in range(160)], [0, 1] * 80"
+    members = federation(("nn.EmbeddingBag(9, 2, padding_idx=0)", data, None), own)
+    assert members.rounds()[-1].metrics["accuracy"] == 1
+
+
+def test_an_own_metric_sees_the_whole_test_set_beside_the_models_loss(federation):
+    own = "def metric(o, t): return {'seen': len(o['z']), 'again': F.cross_entropy(o['z'], t)}"
+    members = federation("dicts", own, training={"batch_size": 5})
+    figures = members.learner(0).evaluate(members.start)
+    assert (figures["seen"], figures["again"]) == (32, pytest.approx(figures["loss"]))
 
 
 def test_a_mask_is_augmented_with_its_image(federation):
