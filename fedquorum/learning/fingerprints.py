@@ -12,7 +12,7 @@ from fedquorum.learning.nests import size_of, tensors
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task_file import seeded
 
-MOST_VALUES = 1 << 20
+MOST_VALUES = 1 << 18
 MOST_READ = 64
 PROJECTIONS = 4
 RESOLUTION = 1 << 12

@@ -65,11 +65,10 @@ class Task:
     step: Step | None = None
     metric: Metric | None = None
     scheduler: MakeScheduler | None = None
-    remark: str = ""
 
     @property
     def kind_in_words(self) -> str:
-        return self.kind.in_words + self.remark
+        return self.kind.in_words
 
     def shard(self, device: int) -> Samples:
         return self.shards[device]
@@ -161,15 +160,8 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
         fitted.kind,
         fitted.loss,
         msgspec.json.decode(msgspec.json.encode(described)),
-        remark=_remark(user.batch_sizes, config.training.batch_size) if user else "",
     )
     return _with_functions(task, file, model, config.training) if file else task
-
-
-def _remark(loaders: frozenset[int], batch_size: int) -> str:
-    if not loaders or batch_size in loaders:
-        return ""
-    return f"; batches hold training.batch_size = {batch_size}, not the DataLoader's {min(loaders)}"
 
 
 def _with_functions(task: Task, file: TaskFile, model: nn.Module, training: Training) -> Task:

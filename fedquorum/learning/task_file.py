@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 from fedquorum.errors import InputError
+from fedquorum.learning.data.source import NOTES
 
 MODULE = "fedquorum_task"
 
@@ -132,9 +133,9 @@ def _check_names(file: TaskFile, tree: ast.Module) -> None:
                 f"or _{node.name}() to leave it out"
             )
         if OF_OTHER_FRAMEWORKS.fullmatch(node.name.lower()) and not node.decorator_list:
-            raise file.error(
-                f"{node.name}() is never called; the functions that a task can have are "
-                f"{', '.join((*OFFERED, *PASSED))}. Rename it _{node.name}() to leave it out"
+            NOTES.warning(
+                f"{file.path}: {node.name}() is never called. The functions that a task can have "
+                f"are {', '.join((*OFFERED, *PASSED))}."
             )
 
 

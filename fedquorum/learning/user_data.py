@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset
 
 from fedquorum.config.settings import Config
 from fedquorum.learning.data.labels import MOST_CLASSES
-from fedquorum.learning.data.source import Role, Source, origins_of
+from fedquorum.learning.data.source import NOTES, Role, Source, origins_of
 from fedquorum.learning.description import Inputs, Targets
 from fedquorum.learning.kind import IGNORED
 from fedquorum.learning.nests import Nest, combined, tensors
@@ -41,7 +41,6 @@ class UserSource(Source):
     """What `telling_values` gives for all targets, if they are lone tensors."""
     as_given: Callable[[Tensor], Tensor] | None
     """Undoes what data.kind did to real-valued targets, for a loss that wants them so."""
-    batch_sizes: frozenset[int]
 
 
 @dataclass
@@ -77,6 +76,9 @@ def read_user_data(file: TaskFile, config: Config, only_device: int | None) -> U
     if "test_data" in file.functions:
         add("test", "test_data")
     _compare(file, list(pieces.values()))
+    size = next(iter(pieces.values())).dataset.batch_size
+    if size not in (None, ours := config.training.batch_size):
+        NOTES.warning(f"A batch holds training.batch_size = {ours}, not the DataLoader's {size}.")
     return _source(file, pieces, config)
 
 
@@ -122,7 +124,6 @@ def _source(file: TaskFile, pieces: dict[Role, _Survey], config: Config) -> User
         as_given=(lambda targets: targets.float().reshape(-1, *given.shape[1:]))
         if was_real and not is_collated
         else None,
-        batch_sizes=frozenset(each.batch_size for each in datasets if each.batch_size),
     )
 
 

@@ -130,8 +130,6 @@ def returning(value):
             "not a ReduceLROnPlateau",
         ),
         (MODEL + DATA + "def lr_schedule(optimizer): pass", r"rename it scheduler\(\)"),
-        (MODEL + DATA + "def early_stopping(history): pass", r"early_stopping\(\) is never"),
-        (MODEL + DATA + "def on_round_end(): pass", r"on_round_end\(\) is never called"),
         (returning("[torch.randn(3) for _ in range(50)]"), "the samples have no targets"),
         (returning("[(torch.randn(3 + n), 0) for n in range(9)]"), r"sample 1 differs.*collate"),
         (MODEL + DATA.replace("def data", "def load_data"), r"rename it data\(\)"),
@@ -163,6 +161,18 @@ def returning(value):
 def test_a_mistake_says_what_is_expected(load, code, message):
     with pytest.raises(InputError, match=f"task.py: .*{message}"):
         load(code)
+
+
+@pytest.mark.parametrize("name", ["early_stopping", "on_round_end", "evaluate"])
+def test_what_looks_like_a_hook_is_named(load, caplog, name):
+    load(MODEL + DATA + f"def {name}(): pass\ndef plot(): pass")
+    (note,) = caplog.messages
+    assert f"{name}() is never called" in note
+
+
+def test_a_loaders_batch_size_is_not_dropped_in_silence(load, caplog):
+    load(returning("tools.DataLoader([(torch.randn(3), n % 2) for n in range(30)], 7)"))
+    assert caplog.messages == ["A batch holds training.batch_size = 32, not the DataLoader's 7."]
 
 
 @pytest.mark.parametrize("settings", [{"model": "cnn"}, {"name": "mnist"}, {"partition": "uneven"}])
