@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from fedquorum.audit.explain import Explanation
 from fedquorum.audit.explain import explain as explain_rows
@@ -52,7 +53,7 @@ def verify(
     return verify(location, genesis, parts or parts_file(config), partial(measure_with, config))
 
 
-def export(folder: Path, to: Path, round_number: int | None) -> int:
+def export(folder: Path, to: Path, round_number: int | Literal["best"] | None) -> int:
     """Return the round whose model was saved."""
     if to.exists():
         raise InputError(f"{to} exists already; choose another --to")

@@ -1,20 +1,29 @@
 """A committed model as a PyTorch state dict."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from fedquorum.chain.blocks import settle_height
+from fedquorum.chain.ledger import Ledger
 from fedquorum.errors import InputError
 from fedquorum.learning.state import state_dict_of
 from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.records import RoundState
 from fedquorum.protocol.weights import Weights
 
 
-def committed_model(run: RunFolder, round_number: int | None) -> tuple[int, dict[str, Tensor]]:
+def committed_model(
+    run: RunFolder, round_number: int | Literal["best"] | None
+) -> tuple[int, dict[str, Tensor]]:
     """The given round's model, or the latest, checked against its certificate and its hash."""
     genesis = run.spec.genesis
     with run.longest_chain() as store:
         latest = store.height // 2
-        round_number = latest if round_number is None else round_number
+        if round_number == "best":
+            round_number = _best_round(run, Ledger(run.spec, store).state)
+        elif round_number is None:
+            round_number = latest
         if not 0 <= round_number <= latest:
             raise InputError(f"{run.path} has rounds 0 to {latest}, and no round {round_number}")
         model = genesis.start.model
@@ -34,3 +43,13 @@ def committed_model(run: RunFolder, round_number: int | None) -> tuple[int, dict
 
     frozen = blob(genesis.frozen) if genesis.frozen else None
     return round_number, state_dict_of(genesis.layout, Weights.from_blob(blob(model)), frozen)
+
+
+def _best_round(run: RunFolder, state: RoundState) -> int:
+    """The latest model has no attested loss. It counts as best if the loss was still falling."""
+    if not run.spec.genesis.rules.patience:
+        raise InputError(
+            f"{run.path} has no attested validation losses: it ran without rules.patience"
+        )
+    latest = state.round - 1
+    return latest if state.best_round >= latest - 1 else state.best_round

@@ -55,7 +55,7 @@ def _old_updates(spec: ChainSpec, store: Store, through: int) -> set[str]:
             raise InputError(f"block {height} of {store.name} is damaged: {error}") from None
         updates = {header.update for header in headers.values()}
         if block.settlement:
-            needed.add(block.settlement.following.model)
+            needed.update(block.settlement.following.blobs)
         elif round_of(height) <= through:
             old |= updates
         else:

@@ -27,8 +27,9 @@ class Replay:
         self._ledger, self._blobs, self._strategy = ledger, blobs, strategy
         self._remeasuring, self._pruned_through = remeasuring, pruned_through
         self._genesis = ledger.spec.genesis
-        self._models: dict[str | None, Weights] = {}
-        self._blob_size = len(self._take_model(None))
+        self._models: dict[str, Weights] = {}
+        self._take_models(None)
+        self._blob_size = len(self._models[ledger.state.model].to_blob())
         self._senders: dict[str, str] = {}
         self.pruned: list[int] = []
         """The rounds whose models could not be rebuilt."""
@@ -50,20 +51,21 @@ class Replay:
             attested = {sender: each.figures for sender, each in block.attestations().items()}
             self._remeasuring.check(this.sealed(headers, list(headers)), attested)
         ledger.append(certified, execution)
-        if ledger.state.model != state.model:
-            self._take_model(state.round)
+        self._take_models(state.round)
         assert execution
         return execution
 
-    def _take_model(self, round_number: int | None) -> bytes:
-        state, genesis = self._ledger.state, self._genesis
-        blob = self._blobs.require("model", state.model, round_number)
-        with checking("model", round_number):
-            model = Weights.from_blob(blob)
-            check_update(model, genesis.layout, genesis.constants)
-        previous = self._models.get(state.previous_model)
-        self._models = {state.model: model} | ({state.previous_model: previous} if previous else {})
-        return blob
+    def _take_models(self, round_number: int | None) -> None:
+        """Hold those that the next round needs, which must all be stored."""
+        state, genesis, held = self._ledger.state, self._genesis, self._models
+        self._models = {name: held[name] for name in state.blobs if name in held}
+        for name in state.blobs:
+            if name not in self._models:
+                blob = self._blobs.require("model", name, round_number)
+                with checking("model", round_number):
+                    self._models[name] = weights = Weights.from_blob(blob)
+                    if name not in state.moments:
+                        check_update(weights, genesis.layout, genesis.constants)
 
     def _has_updates(self) -> bool:
         number = self._ledger.state.round

@@ -31,6 +31,7 @@ from fedquorum.protocol.strategy import load_strategy
 NEVER_CHECKED = (
     "Sample counts, grades, training losses, test figures and timings: members report their own.",
     "Whether a missing update was late or censored: the chain holds only what was sealed.",
+    "Whether a model or an update gives finite outputs: that is the validators' word.",
 )
 
 

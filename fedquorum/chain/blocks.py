@@ -86,7 +86,7 @@ class _Format1Block(Block, frozen=True):
     @classmethod
     def of(cls, old: format1.Block) -> Self:
         settlement = format1.with_codes(old.settlement) if old.settlement else None
-        content = old.messages, (), settlement, ChainState(0)
+        content = old.messages, (), settlement, ChainState(0, 0)
         execution = old.transaction, old.evm_hash, old.state_root
         return cls(1, old.height, old.parent, old.proposer, *content, *execution, old)
 

@@ -99,9 +99,13 @@ class Ledger:
             most=len(validators) - validators.quorum,
         )
         if amendment := block.amendment:
-            return replace(state, last_round=amendment.last_round)
+            return replace(
+                state, planned_rounds=amendment.last_round, last_round=amendment.last_round
+            )
         if block.settlement is None:
             return state
+        if block.settlement.following.stopped:
+            state = replace(state, last_round=number)
         attestations, witnesses = list(block.attestations().values()), validators.tolerated + 1
         return after_attestations(
             state, attestations, self.sealed, number, len(validators), witnesses

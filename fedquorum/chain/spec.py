@@ -42,7 +42,8 @@ class ChainSpec:
         """None stands for the genesis. Before protocol 2, no block changed the state."""
         if block and block.protocol > 1:
             return block.chain_state
-        return ChainState(self.eras[-1].last_round if self.eras else self.genesis.rounds)
+        rounds = self.eras[-1].last_round if self.eras else self.genesis.rounds
+        return ChainState(rounds, rounds)
 
     def leaders(self, parent: Block | None) -> tuple[int, ...]:
         """The leader of each view of the next block; later views go round again."""

@@ -106,7 +106,9 @@ def _check_settlement(ledger: Ledger, block: Block, claimed: Settlement, this: R
     for sender, attestation in attestations.items():
         check_attestation(ledger, this, sender, attestation)
     if this.strategy:
-        expected = this.settle(ledger.sealed, list(attestations.values()), following.model)
+        expected = this.settle(
+            ledger.sealed, list(attestations.values()), vetoed=claimed.vetoed, claimed=following
+        )
         block.check_settlement(expected, genesis)
     # The least that the EVM needs of a settlement.
     vectors = claimed.outcomes, following.compute_shares, following.bandwidth_shares

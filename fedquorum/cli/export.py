@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedquorum.cli.options import whole_number
+from fedquorum.cli.options import round_or_best
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,9 +11,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--to", type=Path, required=True, metavar="FILE", help="a new file")
     parser.add_argument(
         "--round",
-        type=whole_number,
+        type=round_or_best,
         metavar="R",
-        help="0 is the initial model (default: the latest)",
+        help="0 is the initial model, and best that of least validation loss (default: latest)",
     )
 
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fedquorum.config.limits import MOST_DIGITS, shortened
 
@@ -37,3 +37,7 @@ def whole_number(text: str) -> int:
         return int(text)
     except ValueError:
         raise ArgumentTypeError(f"expected a whole number, not {text!r}") from None
+
+
+def round_or_best(text: str) -> int | Literal["best"]:
+    return "best" if text.strip().lower() == "best" else whole_number(text)

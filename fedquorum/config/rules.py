@@ -22,6 +22,7 @@ class Parts(Section, frozen=True):
     weighting: Annotated[str | None, about("How much each of those counts.")] = None
     clipping: Annotated[str | None, about("How the length of an update is limited.")] = None
     combination: Annotated[str | None, about("How updates become one model.")] = None
+    optimizer: Annotated[str | None, about("How their change is applied to the model.")] = None
     allocation: Annotated[str | None, about("How compute and bandwidth are shared.")] = None
 
 
@@ -73,3 +74,21 @@ class Rules(Section, frozen=True):
         Meta(ge=0, lt=0.5),
         about("The share of updates that `multi-krum` drops, and `trimmed-mean` at each end."),
     ] = 0.3
+    server_rate: Annotated[
+        Positive | None,
+        about("The rate of `parts.optimizer`; if unset, 0.01 for `adam` and `yogi`, or else 1."),
+    ] = None
+    server_momentum: Annotated[
+        float, Meta(ge=0, lt=1), about("How much of its momentum outlasts a round.")
+    ] = 0.9
+    server_decay: Annotated[
+        float, Meta(ge=0, lt=1), about("How much of the mean square outlasts one, in `adam`.")
+    ] = 0.99
+    server_epsilon: Annotated[
+        Positive, about("What `adam` and `yogi` add to its root: smaller adapts more.")
+    ] = 0.001
+    patience: Annotated[
+        int,
+        Meta(ge=0, le=10**6),
+        about("Stop after so many rounds without a lower validation loss; 0 never stops."),
+    ] = 0

@@ -111,19 +111,27 @@ def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS], last_round: ui
 
 
 @external
-def settle(round: uint256, model: bytes32, outcomes: DynArray[uint256[2], MOST_MEMBERS]):
+def settle(
+    round: uint256,
+    model: bytes32,
+    outcomes: DynArray[uint256[2], MOST_MEMBERS],
+    stops: bool = False,
+):
     """
     @notice Record what the sealed round decided. Only a validator may.
     @param model The hash of the model after the round.
     @param outcomes For every member, the ten figures of `DeviceSettled` in their order: five
            to a word, 51 bits each, from the low end. 2**50 is added to the Shapley value.
            Every device stores every transaction, and packing makes this one a fifth the size.
+    @param stops Whether the run stops early, with this round.
     """
     leader: uint256 = staticcall membership.validator_number(msg.sender)
     assert self.steps + 1 == 2 * round, "RoundLedger: not the sealed round"
     assert len(outcomes) == member_count, "RoundLedger: not one outcome for each member"
     self.steps = 2 * round
     self.models[round] = model
+    if stops:
+        log RoundsAmended(round=round, last_round=round)
     device: uint256 = 0
     for words: uint256[2] in outcomes:
         log DeviceSettled(

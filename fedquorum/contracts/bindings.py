@@ -87,6 +87,7 @@ CODE_HASH = contracts_of(PROTOCOL).code_hash
 _SEAL = keccak256(b"seal(uint256,(uint256,bytes32)[])")[:4]
 _SEAL_AND_AMEND = keccak256(b"seal(uint256,(uint256,bytes32)[],uint256)")[:4]
 _SETTLE = keccak256(b"settle(uint256,bytes32,uint256[2][])")[:4]
+_SETTLE_AND_STOP = keccak256(b"settle(uint256,bytes32,uint256[2][],bool)")[:4]
 
 UPDATE_SEALED = LEDGER.topic("UpdateSealed")
 ROUND_SEALED = LEDGER.topic("RoundSealed")
@@ -112,7 +113,10 @@ def settle_call(round_number: int, settlement: Settlement) -> bytes:
             settlement.outcomes, state.compute_shares, state.bandwidth_shares, strict=True
         )
     ]
-    return _SETTLE + _arguments(word(round_number), bytes.fromhex(state.model), outcomes)
+    arguments = word(round_number), bytes.fromhex(state.model), outcomes
+    if state.stopped:
+        return _SETTLE_AND_STOP + _arguments(*arguments, word(True))
+    return _SETTLE + _arguments(*arguments)
 
 
 def _arguments(*arguments: bytes | list[bytes]) -> bytes:

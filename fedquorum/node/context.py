@@ -82,7 +82,11 @@ class Context:
     @property
     def is_over(self) -> bool:
         """Whether the chain is complete, and this node asks for no more rounds."""
-        return self.ledger.finished and self.options.rounds <= self.ledger.last_round
+        return self.ledger.finished and not self.wants_more
+
+    @property
+    def wants_more(self) -> bool:
+        return self.options.rounds > self.ledger.chain_state.planned_rounds
 
     @property
     def unawaited(self) -> set[int]:

@@ -21,14 +21,15 @@ def aggregate(
     base: Weights,
     outcomes: Sequence[Outcome],
     update_of: Callable[[int], Weights],
-) -> Weights | None:
-    """The next model, or None in a barren round. Each update with weight is asked for once.
+    moments: Sequence[Weights] = (),
+) -> list[Weights]:
+    """The next model and the optimiser's moments; nothing in a barren round.
 
-    Statistics and counters are a plain weighted mean, never scaled: a variance then stays
-    positive, and a flag stays 0 or 1.
+    Each update with weight is asked for once. Statistics and counters are a plain weighted mean,
+    never scaled: a variance then stays positive, and a flag stays 0 or 1.
     """
     if not any(outcome.weight for outcome in outcomes):
-        return None
+        return []
     statistics, counted = np.zeros(len(base.statistics)), np.zeros(len(base.counters))
 
     def load(device: int, outcome: Outcome) -> Contribution:
@@ -42,11 +43,21 @@ def aggregate(
         load(device, outcome) for device, outcome in enumerate(outcomes) if outcome.weight
     )
     parameters = strategy.combination(base.parameters, updates, genesis.rules)
-    return Weights(
+    carried: Sequence[Floats] = ()
+    if strategy.optimizer:
+        earlier = [moment.parameters.astype(np.float64) for moment in moments]
+        step, carried = strategy.optimizer.step(
+            parameters - base.parameters, earlier, genesis.rules
+        )
+        parameters = step + base.parameters
+    model = Weights(
         _bounded(parameters, "parameters", genesis),
         _bounded(statistics, "statistics", genesis),
         _bounded(np.rint(counted) + base.counters, "counters", genesis),
     )
+    # In the model's layout, so that they are stored and fetched as any model is.
+    rest = np.zeros_like(base.statistics), np.zeros_like(base.counters)
+    return [model, *(Weights(each.astype(base.parameters.dtype), *rest) for each in carried)]
 
 
 def _bounded(values: Floats, group: Group, genesis: Genesis) -> NDArray[Any]:

@@ -24,7 +24,10 @@ class FailedLeader(Record, frozen=True):
 
 
 class ChainState(Record, frozen=True):
+    planned_rounds: Natural
+    """As the genesis or the latest amendment has them."""
     last_round: Natural
+    """The same, unless the run has stopped early."""
     failed_leaders: tuple[FailedLeader, ...] = ()
     overdue: tuple[tuple[Natural, Natural], ...] = ()
     """Devices, each with the rounds in which it was waited for in vain since it last delivered."""
@@ -83,4 +86,4 @@ def after_attestations(
         elif record.passed_over or rounds < 2 * validators:
             leaders.append(record)
     remaining = tuple(pair for pair in sorted(overdue.items()) if pair[0] not in delivered)
-    return ChainState(state.last_round, tuple(leaders), remaining)
+    return replace(state, failed_leaders=tuple(leaders), overdue=remaining)

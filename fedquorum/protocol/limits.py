@@ -7,7 +7,7 @@ gets into an honest validator's proposal or view change, that still fits.
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.parts.valuation import FIGURES
-from fedquorum.protocol.records import RoundState
+from fedquorum.protocol.records import MOST_MOMENTS, RoundState
 
 CHUNKS_PER_REQUEST = 16
 HEADERS_PER_DEVICE = 2
@@ -47,14 +47,14 @@ class Limits:
         vector = _list(members)
         header = _record(3 * NUMBER, 2 * HASH)
         figures = _record(*(_bytes(len(name)) + vector for name in FIGURES))
-        attestation = _record(HASH, figures, 2 * vector, _list(validators))
+        attestation = _record(HASH, figures, 3 * vector, _list(validators), NUMBER)
         amendment = _record(NUMBER)
         outcomes = _list(members, _record(6 * NUMBER, _list(4)))
         memory = _list(MOST_MEMORY_VECTORS, _bytes(LONGEST_MEMORY_NAME) + vector)
         names = sum(_bytes(len(name)) for name in RoundState.__struct_fields__)
-        state = _record(names, 2 * NUMBER, 2 * HASH, 4 * vector, memory)
+        state = _record(names, 6 * NUMBER, 2 * HASH, 4 * vector, memory, _list(MOST_MOMENTS, HASH))
         chain_state = _record(
-            NUMBER, _list(validators, _record(4 * NUMBER)), _list(members, _record(2 * NUMBER))
+            2 * NUMBER, _list(validators, _record(4 * NUMBER)), _list(members, _record(2 * NUMBER))
         )
         self.block = _record(
             3 * NUMBER + 3 * HASH,

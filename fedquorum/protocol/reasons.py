@@ -21,6 +21,8 @@ class Reason(IntEnum):
     DISRUPTIVE = 9
     ON_PROBATION = 10
     IN_DEBT = 11
+    NOT_FINITE = 12
+    VETOED = 13
 
 
 WORDS = {
@@ -36,6 +38,8 @@ WORDS = {
     Reason.DISRUPTIVE: "Its update pulls hard towards wrong answers.",
     Reason.ON_PROBATION: "It is on probation after several harmful updates.",
     Reason.IN_DEBT: "Its credit is below zero.",
+    Reason.NOT_FINITE: "Its update gives NaN or infinity on the validation data.",
+    Reason.VETOED: "The round's model gave NaN or infinity on the validation data.",
 }
 
 

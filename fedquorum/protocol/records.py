@@ -4,11 +4,14 @@ Members are named by their ids, which also index the vectors. Fractions are inte
 """
 
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from fedquorum.protocol.encoding import Figure, Hash, Natural, Record
 from fedquorum.protocol.reasons import Reason
+
+MOST_MOMENTS = 2
 
 Figures = dict[str, tuple[Figure, ...]]
 """Named measurements, each with one value for every sealed update, in member order."""
@@ -33,6 +36,10 @@ class Attestation(Record, frozen=True):
     """The devices that are no longer waited for, and have since delivered a whole update."""
     active: tuple[Natural, ...] = ()
     """The validators that are passed over as leaders, and are heard again."""
+    not_finite: tuple[Natural, ...] = ()
+    """The devices whose updates give NaN or infinity, if the round `checks_updates`."""
+    loss: Figure | None = None
+    """The validation loss of the model that the round started from, if the run has a patience."""
 
 
 class Amendment(Record, frozen=True):
@@ -41,8 +48,12 @@ class Amendment(Record, frozen=True):
     last_round: Natural
 
 
-class RoundState(Struct, frozen=True, forbid_unknown_fields=True):
-    """All that a round starts from. Its vectors have one entry for every member."""
+class RoundState(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """All that a round starts from. Its vectors have one entry for every member.
+
+    Protocol 1 had the fields without a default. Defaults are not encoded, so its states keep their
+    bytes.
+    """
 
     round: Natural
     model: Hash
@@ -56,6 +67,20 @@ class RoundState(Struct, frozen=True, forbid_unknown_fields=True):
     """What the strategy's parts carry from round to round."""
     barren_rounds: Natural
     """How many rounds in a row have left the model as it was."""
+    moments: Annotated[tuple[Hash, ...], Meta(max_length=MOST_MOMENTS)] = ()
+    """The server optimiser's, each in a blob of the model's layout."""
+    checks_updates: bool = False
+    """Whether validators try each update on its own, as they do once a model was not finite."""
+    best_round: Natural = 0
+    best_loss: Figure | None = None
+    """The lowest attested validation loss of a model so far, if the run has a patience."""
+    stopped: bool = False
+    """Whether the patience ran out in the round before this one."""
+
+    @property
+    def blobs(self) -> tuple[Hash, ...]:
+        """Those that settling the round needs, besides its updates."""
+        return self.model, *filter(None, [self.previous_model]), *self.moments
 
 
 class Standing(IntEnum):
@@ -84,6 +109,10 @@ class Settlement(Record, frozen=True):
     """One for every member."""
     following: RoundState
     """The next round's start, with the new model and shares."""
+
+    @property
+    def vetoed(self) -> bool:
+        return Reason.VETOED in self.reasons
 
     @property
     def reasons(self) -> list[Reason]:

@@ -2,10 +2,12 @@
 
 1. Train: each invited device gets an `assignment`, and signs the header of its `submission`.
 2. Seal: a block fixes the headers, each of which passes `check_header` and `check_update`.
-3. Attest: each validator measures what is `sealed`, and signs it; `check_attestation`.
+3. Attest: each validator signs what `measure` gives, which passes `check_attestation`.
 4. Settle: from a quorum of attestations, `settle` gives scores, weights, shares and the model.
+   If that model answers NaN on the validation data, the round is settled again as `vetoed`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,9 +17,9 @@ from fedquorum.errors import BlockError, RuleError
 from fedquorum.protocol.aggregation import aggregate
 from fedquorum.protocol.encoding import Hash, hash_of
 from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import (
     Attestation,
-    Figures,
     Outcome,
     RoundState,
     Settlement,
@@ -26,8 +28,8 @@ from fedquorum.protocol.records import (
 from fedquorum.protocol.settlement import check_figures, medians, settle
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights, check_update
-from fedquorum.protocol.work import Assignment, Sealed, Trained
-from fedquorum.scoring.fixed import to_fixed
+from fedquorum.protocol.work import Assignment, Learner, Sealed, Trained
+from fedquorum.scoring.fixed import lower_median, to_fixed
 
 Headers = Mapping[int, UpdateHeader]
 """By device, in member order."""
@@ -43,9 +45,10 @@ class BlobSource:
 
 
 @dataclass(frozen=True)
-class Model:
-    blob: bytes
-    hash: Hash
+class Aggregate:
+    model: Hash
+    moments: tuple[Hash, ...]
+    blobs: Mapping[Hash, bytes]
 
 
 def submission(state: RoundState, trained: Trained) -> tuple[UpdateHeader, bytes]:
@@ -79,8 +82,8 @@ class Round:
     ) -> None:
         self.genesis, self.state, self.strategy, self.blobs = genesis, state, strategy, blobs
         self._faults: dict[Hash, str | None] = {}
-        self._settled: tuple[Figures, Settlement] | None = None
-        self._aggregated: tuple[Sequence[Outcome], Model | None] | None = None
+        self._settled: tuple[object, Settlement] | None = None
+        self._aggregated: tuple[Sequence[Outcome], Aggregate] | None = None
 
     def assignment(self, kept: Weights | None) -> Assignment:
         return Assignment(self.state, self._load(self.state.model), kept)
@@ -110,6 +113,26 @@ class Round:
         updates = {device: self._load(header.update) for device, header in headers.items()}
         return Sealed(state, self._load(state.model), previous, updates, arrival)
 
+    def needs_measuring(self, headers: Headers) -> bool:
+        assert self.strategy
+        tried = self.strategy.figures or self.state.checks_updates
+        return bool((headers and tried) or self.genesis.rules.patience)
+
+    def measure(self, learner: Learner, headers: Headers, arrival: Sequence[int]) -> Attestation:
+        """What a validator finds on its own data. It has yet to name the seal."""
+        assert self.strategy
+        if not self.needs_measuring(headers):
+            return Attestation("", dict.fromkeys(self.strategy.figures, ()))
+        sealed = self.sealed(headers, arrival)
+        tried = sealed.updates if self.state.checks_updates else {}
+        patience = self.genesis.rules.patience
+        return Attestation(
+            "",
+            learner.measure(sealed),
+            not_finite=tuple(d for d in tried if not learner.answers_finitely(tried[d])),
+            loss=to_fixed(learner.validation_loss(sealed.model)) if patience else None,
+        )
+
     def check_attestation(self, attestation: Attestation, headers: Headers) -> None:
         if self.strategy:
             check_figures(self.strategy, attestation.figures, len(headers))
@@ -118,31 +141,64 @@ class Round:
             (attestation.overdue, members),
             (attestation.delivered, members),
             (attestation.active, self.genesis.validators),
+            (attestation.not_finite, headers if self.state.checks_updates else ()),
         ):
             if list(named) != sorted({member for member in named if member in among}):
                 raise RuleError("it names members twice, out of order, or that it cannot name")
+        if (attestation.loss is None) == bool(self.genesis.rules.patience):
+            raise RuleError(
+                "it needs the model's validation loss if the run has a patience, and only then"
+            )
 
     def settle(
-        self, headers: Headers, attestations: Sequence[Attestation], claimed: Hash | None = None
+        self,
+        headers: Headers,
+        attestations: Sequence[Attestation],
+        *,
+        vetoed: bool = False,
+        claimed: RoundState | None = None,
     ) -> Settlement:
         """The one settlement that they allow. Without blobs, the `claimed` model is believed."""
         assert self.strategy
-        figures, state = medians([each.figures for each in attestations]), self.state
-        if self._settled is None or self._settled[0] != figures:
-            self._settled = figures, settle(self.genesis, self.strategy, state, headers, figures)
+        state, figures = self.state, medians([each.figures for each in attestations])
+        named = Counter(device for each in attestations for device in each.not_finite)
+        unusable = {d: Reason.NOT_FINITE for d in named if 2 * named[d] > len(attestations)}
+        if vetoed:
+            unusable = dict.fromkeys(headers, Reason.VETOED) | unusable
+        if self._settled is None or self._settled[0] != (figures, unusable):
+            settlement = settle(self.genesis, self.strategy, state, headers, figures, unusable)
+            self._settled = (figures, unusable), settlement
         settlement = self._settled[1]
-        if not any(outcome.weight for outcome in settlement.outcomes):
-            return settlement
-        built = self.model(headers, settlement.outcomes) if self.blobs else None
-        model = built.hash if built else claimed
-        if model == state.model:
-            return settlement
-        following = replace(settlement.following, model=model, previous_model=state.model)
-        return replace(settlement, following=following)
+        made = self.aggregate(headers, settlement.outcomes) if self.blobs else claimed
+        if made is None or not any(outcome.weight for outcome in settlement.outcomes):
+            made = state
+        following = replace(
+            settlement.following,
+            model=made.model,
+            previous_model=state.previous_model if made.model == state.model else state.model,
+            moments=made.moments,
+            checks_updates=state.checks_updates or vetoed,
+        )
+        return replace(settlement, following=self._with_best(following, attestations))
 
-    def model(self, headers: Headers, outcomes: Sequence[Outcome]) -> Model | None:
-        """The next model, or None in a barren round."""
+    def _with_best(self, following: RoundState, attestations: Sequence[Attestation]) -> RoundState:
+        """The attested loss is that of the round before. More rounds renew the patience."""
+        state, patience = self.state, self.genesis.rules.patience
+        if not patience:
+            return following
+        loss = lower_median(each.loss or 0 for each in attestations)
+        if state.best_loss is None or loss < state.best_loss:
+            return replace(following, best_round=state.round - 1, best_loss=loss)
+        stopped = (state.round - 1 - state.best_round) % patience == 0
+        return replace(
+            following, best_round=state.best_round, best_loss=state.best_loss, stopped=stopped
+        )
+
+    def aggregate(self, headers: Headers, outcomes: Sequence[Outcome]) -> Aggregate | None:
+        """None in a barren round."""
         assert self.strategy
+        if not any(outcome.weight for outcome in outcomes):
+            return None
 
         def update_of(device: int) -> Weights:
             # Judged as it is loaded, so that an auditor reads it once.
@@ -153,10 +209,11 @@ class Round:
 
         if self._aggregated is None or self._aggregated[0] != outcomes:
             self._aggregated = None
-            base = self._load(self.state.model)
-            weights = aggregate(self.genesis, self.strategy, base, outcomes, update_of)
-            blob = weights.to_blob() if weights else None
-            self._aggregated = outcomes, Model(blob, hash_of(blob)) if blob else None
+            base, *moments = map(self._load, (self.state.model, *self.state.moments))
+            made = aggregate(self.genesis, self.strategy, base, outcomes, update_of, moments)
+            blobs = [(hash_of(blob), blob) for blob in map(Weights.to_blob, made)]
+            model, *carried = (name for name, _ in blobs)
+            self._aggregated = outcomes, Aggregate(model, tuple(carried), dict(blobs))
         return self._aggregated[1]
 
     def _judge(self, header: UpdateHeader) -> Weights | None:

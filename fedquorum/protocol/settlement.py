@@ -51,9 +51,14 @@ def settle(
     state: RoundState,
     headers: Mapping[int, UpdateHeader],
     figures: Figures,
+    unusable: Mapping[int, Reason] = {},
 ) -> Settlement:
-    """Decide a round from its sealed headers and the medians, leaving the model as it was."""
+    """Decide a round from its sealed headers and the medians, leaving the model as it was.
+
+    No part sees the `unusable` updates.
+    """
     sealed = sorted(headers)
+    usable = [device for device in sealed if device not in unusable]
     tally = Tally(
         round=state.round,
         seed=genesis.seed,
@@ -64,14 +69,19 @@ def settle(
         compute_shares=state.compute_shares,
         memory={name: list(vector) for name, vector in state.memory.items()},
         invited=state.invited,
-        sealed=sealed,
-        reported_losses={device: headers[device].loss for device in sealed},
-        figures={name: dict(zip(sealed, values, strict=True)) for name, values in figures.items()},
+        sealed=usable,
+        reported_losses={device: headers[device].loss for device in usable},
+        figures={
+            name: {d: value for d, value in zip(sealed, values, strict=True) if d not in unusable}
+            for name, values in figures.items()
+        },
     )
     scales = _decide(tally, strategy)
     invited = set(state.invited)
     outcomes = tuple(
         _outcome(tally, device, device in invited, scales.get(device, ONE))
+        if device not in unusable
+        else Outcome(Standing.LEFT_OUT, unusable[device], (0, 0, 0, 0), 0, 0, 0, ONE)
         for device in range(len(genesis.members))
     )
 

@@ -23,6 +23,7 @@ from fedquorum.protocol.parts.catalogue import (
 from fedquorum.protocol.parts.clipping import Clipping
 from fedquorum.protocol.parts.combination import Combination
 from fedquorum.protocol.parts.invitation import Invitation
+from fedquorum.protocol.parts.optimizers import Optimizer
 from fedquorum.protocol.parts.presets import PRESETS, filled
 from fedquorum.protocol.parts.ranking import Ranking
 from fedquorum.protocol.parts.reputation import Reputation
@@ -51,6 +52,7 @@ class Strategy:
     weighting: Weighting
     clipping: Clipping
     combination: Combination
+    optimizer: Optimizer | None
     allocation: Allocation
 
 
@@ -66,14 +68,15 @@ def resolve(config: Config) -> tuple[Parts, Rules, Hash | None]:
         _check_used(catalogue, config.parts)
     preset = choose(catalogue.presets, config.strategy, "strategy")
     parts = filled(config.parts, preset.parts)
-    _choose_parts(catalogue, parts)
+    optimizer = _choose_parts(catalogue, parts)["optimizer"].rule
     names = {kind: spelling(getattr(parts, kind)) for kind in catalogue.parts}
 
     half = min(config.nodes, max(FEWEST_INVITED, -(-config.nodes // 2)))
     invited = config.rules.invited or (half if preset.invites_half else config.nodes)
     if invited > config.nodes:
         raise InputError(f"rules.invited is {invited}, but there are only {config.nodes} nodes")
-    rules = structs.replace(filled(config.rules, preset.rules), invited=invited)
+    rate = config.rules.server_rate or (optimizer.usual_rate if optimizer else 1.0)
+    rules = structs.replace(filled(config.rules, preset.rules), invited=invited, server_rate=rate)
     return Parts(**names), rules, code
 
 
@@ -120,6 +123,9 @@ def _choose_parts(catalogue: Catalogue, parts: Parts) -> dict[str, Part[Any]]:
                 raise InputError(
                     f"parts.{kind} = {getattr(parts, kind)} needs a {need}; set parts.{need}"
                 )
+    # It takes the model's last change for the mean of the devices' changes.
+    if chosen["trainer"].rule == "scaffold" and chosen["optimizer"].rule:
+        raise InputError("the trainer scaffold needs parts.optimizer = none")
     return chosen
 
 

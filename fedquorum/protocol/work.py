@@ -56,5 +56,10 @@ class Learner(Protocol):
     def measure(self, sealed: Sealed) -> Figures:
         """A validator's figures for the sealed updates, on its validation data."""
 
+    def answers_finitely(self, weights: Weights) -> bool:
+        """Whether its outputs on this validator's data are free of NaN and infinity."""
+
+    def validation_loss(self, weights: Weights) -> float: ...
+
     def evaluate(self, model: Weights) -> Metrics:
         """The model's figures on the test data. They never reach the chain or any decision."""

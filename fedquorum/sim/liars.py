@@ -62,13 +62,13 @@ class _Censoring(_Liar, Sealing):
 
 
 class _Falsifying(_Liar, Settling):
-    def _attest(self, figures: Figures | None) -> None:
+    def _attest(self, found: Attestation | None) -> None:
         if self.tells("silent"):
-            figures = None
-        elif figures and self.tells("false-attestation"):
-            figures = _extremes(figures, self._context.index)
+            found = None
+        elif found and self.tells("false-attestation"):
+            found = replace(found, figures=_extremes(found.figures, self._context.index))
             self._overdue = [member.id for member in self._context.spec.genesis.members]
-        super()._attest(figures)
+        super()._attest(found)
 
     def content(self) -> Content:
         attestations, settlement, _ = super().content()

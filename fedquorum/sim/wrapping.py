@@ -20,5 +20,11 @@ class LearnerWrapper:
     def measure(self, sealed: Sealed) -> Figures:
         return self._inner.measure(sealed)
 
+    def answers_finitely(self, weights: Weights) -> bool:
+        return self._inner.answers_finitely(weights)
+
+    def validation_loss(self, weights: Weights) -> float:
+        return self._inner.validation_loss(weights)
+
     def evaluate(self, model: Weights) -> Metrics:
         return self._inner.evaluate(model)

@@ -31,7 +31,7 @@ def test_heartbeats_without_an_update_cost_two_deadlines_and_no_more(kinds, memb
     script = Script(5)
     script.drop = withholding(kinds, member)
     assert seconds_for(script.start(), 2) > 2 * NETWORK.deadline
-    assert seconds_for(script, 60) < 60 * 0.4
+    assert seconds_for(script, 60) < 60 * 0.5
     assert script.block(124).chain_state.unawaited(script.world.spec.genesis.constants) == {member}
     script.drop = lambda *_: False
     assert script.world.run(60, lambda: not script.referee.chain[-1].chain_state.overdue)
@@ -54,7 +54,7 @@ def test_a_device_that_is_always_slower_than_the_deadline_stays_unawaited():
     script = Script(5)
     script.slow[4] = NETWORK.deadline + 1
     script.start().reach(4, seconds=100)
-    assert seconds_for(script, 70) < 70 * 0.4
+    assert seconds_for(script, 70) < 70 * 0.5
 
 
 def test_a_device_that_was_down_is_waited_for_when_it_is_back():

@@ -18,7 +18,7 @@ from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
 from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Attestation, UpdateHeader
-from fedquorum.protocol.round import Model
+from fedquorum.protocol.round import Aggregate
 from fedquorum.protocol.work import Trained
 from fedquorum.scoring.fixed import ONE
 from fedquorum.sim.schedules.stand_ins import initial_model, weights_of
@@ -210,7 +210,11 @@ def test_a_settled_round_lets_go_of_its_model():
     model = script.reach(2).hosts[0].blobs.get(script.block(2).settlement.following.model)
     assert all(stage.ready_since is not None for stage in stages)
     gc.collect()
-    assert not [each for each in gc.get_objects() if type(each) is Model and each.blob is model]
+    assert not [
+        each
+        for each in gc.get_objects()
+        if type(each) is Aggregate and any(blob is model for blob in each.blobs.values())
+    ]
 
 
 def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():

@@ -11,7 +11,8 @@ from tests.support.protocol import LAYOUT, table, weights_of
 
 
 def combined(run, base, updates, **figures):
-    return aggregate(run.genesis, run.strategy, base, run.play(**figures), updates.__getitem__)
+    made = aggregate(run.genesis, run.strategy, base, run.play(**figures), updates.__getitem__)
+    return made[0] if made else None
 
 
 def test_parameters_are_clipped_but_statistics_and_counters_are_not():
@@ -57,7 +58,7 @@ def test_the_mean_holds_one_update_at_a_time_and_loads_none_without_weight():
 def test_the_largest_scale_still_gives_a_valid_model(preset):
     run = table(preset, [1])
     outcomes = [msgspec.structs.replace(run.play()[0], weight=ONE, scale=LIMIT)]
-    result = aggregate(
+    [result] = aggregate(
         run.genesis, run.strategy, weights_of([-1e5, 1e5]), outcomes, lambda _: weights_of([1e5, 0])
     )
     check_update(result, LAYOUT)

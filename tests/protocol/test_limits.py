@@ -13,6 +13,7 @@ from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.parts.valuation import FIGURES
 from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import (
+    MOST_MOMENTS,
     Amendment,
     Attestation,
     Outcome,
@@ -39,14 +40,26 @@ def test_the_largest_proposal_view_change_and_certified_block_fit(members, valid
         return message
 
     names = (f"{n:0{limits.LONGEST_MEMORY_NAME}}" for n in range(limits.MOST_MEMORY_VECTORS))
-    state = RoundState(LIMIT, HASH, HASH, *[vector] * 4, dict.fromkeys(names, vector), LIMIT)
+    state = RoundState(
+        LIMIT,
+        HASH,
+        HASH,
+        *[vector] * 4,
+        dict.fromkeys(names, vector),
+        LIMIT,
+        (HASH,) * MOST_MOMENTS,
+        True,
+        LIMIT,
+        -LIMIT,
+        True,
+    )
     outcome = Outcome(Standing.LEFT_OUT, Reason.IN_DEBT, (LIMIT,) * 4, LIMIT, -LIMIT, LIMIT, LIMIT)
     settlement = Settlement((outcome,) * members, state)
     attestation = Attestation(
-        HASH, dict.fromkeys(FIGURES, vector), vector, vector, (LIMIT,) * validators
+        HASH, dict.fromkeys(FIGURES, vector), vector, vector, (LIMIT,) * validators, vector, -LIMIT
     )
     failed = (FailedLeader(LIMIT, LIMIT, LIMIT, True),) * validators
-    chain_state = ChainState(LIMIT, failed, ((LIMIT, LIMIT),) * members)
+    chain_state = ChainState(LIMIT, LIMIT, failed, ((LIMIT, LIMIT),) * members)
     approvals = (signed(Kind.APPROVAL, Amendment(LIMIT)),) * validators
     votes = (signed(Kind.PREPARE, bytes(32)),) * validators
     transaction = settle_call(LIMIT, settlement) + bytes(128)

@@ -87,7 +87,7 @@ def test_a_ranking_an_invitation_and_a_clipping(with_part):
 def test_a_combination(with_part):
     run = with_part("combination", "changes.max(axis=0)", arguments="changes, weights")
     updates = [weights_of(values) for values in ([1, 5], [2, 4], [3, 0])]
-    result = aggregate(
+    [result] = aggregate(
         run.genesis, run.strategy, weights_of([9, 1]), run.play(), updates.__getitem__
     )
     assert result.parameters.tolist() == [3, 5]

@@ -133,11 +133,15 @@ def test_negative_losses_keep_their_order():
 def test_a_barren_round_keeps_the_model_before_the_last_change():
     run = table("fedavg")
     headers = {0: UpdateHeader(1, HASH, HASH, 1, 0)}
+
+    def claiming(digit):
+        return msgspec.structs.replace(run.state, model=digit * 64)
+
     first = Round(run.genesis, run.state, run.strategy, None)
-    state = first.settle(headers, [Attestation(HASH, {})], claimed="1" * 64).following
+    state = first.settle(headers, [Attestation(HASH, {})], claimed=claiming("1")).following
     assert (state.model, state.previous_model) == ("1" * 64, HASH)
     second = Round(run.genesis, state, run.strategy, None)
-    barren = second.settle({}, [Attestation(HASH, {})], claimed="2" * 64).following
+    barren = second.settle({}, [Attestation(HASH, {})], claimed=claiming("2")).following
     assert (barren.model, barren.previous_model) == ("1" * 64, HASH)
 
 

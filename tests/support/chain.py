@@ -145,7 +145,7 @@ class LedgerChain:
             (),
             (),
             settlement,
-            ChainState(10_000),
+            ChainState(10_000, 10_000),
             transaction,
             *hashes,
         )

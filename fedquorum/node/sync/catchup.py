@@ -92,7 +92,7 @@ class Backfill:
 
     def add(self, block: Block) -> None:
         if block.settlement:
-            hashes = [block.settlement.following.model]
+            hashes = [block.settlement.following.model, *block.settlement.following.moments]
         elif round_of(block.height) > self._context.options.pruned_through:
             hashes = [header.update for header in block.headers().values()]
         else:

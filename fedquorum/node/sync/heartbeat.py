@@ -115,12 +115,13 @@ class Heartbeat:
 
     def _check_blobs_come(self, limit: float) -> None:
         context, state = self._context, self._context.ledger.state
-        needed = {state.model: "model", state.previous_model: "previous model"} | {
+        needed = dict.fromkeys(state.blobs, "earlier model or optimiser's state")
+        needed |= {state.model: "model"} | {
             header.update: f"update of {context.spec.name(device)}"
             for device, header in context.ledger.sealed.items()
         }
         for blob, what in needed.items():
-            if blob and context.transfers.idle_seconds(blob) >= limit:
+            if context.transfers.idle_seconds(blob) >= limit:
                 raise RunError(
                     f"round {state.round} needs the {what} ({blob}), "
                     f"and no validator has supplied it for {limit:g} s"

@@ -16,14 +16,17 @@ class Approvals:
         self._context = context
         self._latest: dict[int, Signed] = {}
         self.own: Signed | None = None
-        if context.options.rounds > context.ledger.last_round:
+        if context.wants_more:
             body = encode(Amendment(context.options.rounds))
             self.own = context.signer.sign(Kind.APPROVAL, context.ledger.height, body)
             self.receive(self.own)
             self.resend()
 
     def receive(self, approval: Signed) -> None:
-        if decode(approval.body, Amendment).last_round <= self._context.ledger.last_round:
+        if (
+            decode(approval.body, Amendment).last_round
+            <= self._context.ledger.chain_state.planned_rounds
+        ):
             raise RuleError("an approval of no more rounds")
         self._latest[approval.sender] = approval
 

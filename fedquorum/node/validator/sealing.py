@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 
 from fedquorum.chain.blocks import Block
+from fedquorum.chain.consensus.pbft import Proposal
 from fedquorum.chain.ledger import Content
 from fedquorum.chain.validity import sealed_headers
 from fedquorum.errors import RuleError
@@ -162,8 +163,9 @@ class Sealing:
         missing = [header.update for header in headers.values() if not self._can_check(header)]
         return context.obtain(missing)
 
-    def accept(self, block: Block) -> None:
+    def accepts(self, block: Block, proposal: Proposal) -> bool:
         self._become_ready()
+        return True
 
     def _can_check(self, header: UpdateHeader) -> bool:
         return self._context.round.is_judged(header) or header.update in self._context.blobs

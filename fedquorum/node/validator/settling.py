@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from fedquorum.chain.blocks import Block
+from fedquorum.chain.consensus.pbft import Proposal
 from fedquorum.chain.ledger import Content
 from fedquorum.chain.validity import check_attestation
 from fedquorum.errors import RuleError
@@ -14,8 +17,9 @@ from fedquorum.node.validator.attendance import Attendance
 from fedquorum.node.validator.sealing import Sealing
 from fedquorum.protocol.encoding import PROTOCOL, decode, encode
 from fedquorum.protocol.messages import Kind, Signed
-from fedquorum.protocol.records import Attestation, Figures
+from fedquorum.protocol.records import Attestation
 from fedquorum.protocol.round import Round
+from fedquorum.protocol.weights import Weights
 
 JOURNAL_ENTRY = f"attestation {PROTOCOL}"
 
@@ -32,21 +36,27 @@ class Settling:
         # After a restart the order of arrival is lost, and member order stands in for it.
         arrival, self._overdue = (sealing.arrival, sealing.overdue) if sealing else ([], [])
         self._arrival = [d for d in dict.fromkeys((*arrival, *self._sealed)) if d in self._sealed]
-        self._start = self._judging_since = context.host.now()
+        self._start = context.host.now()
+        self._aggregating_since: float | None = None
+        self._finite: dict[str, bool | None] = {self._state.model: True}
         self.deadline = context.host.awake() + context.timing.network.deadline
         self._attestations: dict[int, Signed] = {}
         self._has_blobs = False
         self._must_measure = attesting
         self._content: Content | None = None
         self.has_sent = True
-        self.busy = False
-        """Whether this validator is still measuring."""
+        self._measuring = False
         self.ready_since: float | None = None
         saved = ledger.store.load(JOURNAL_ENTRY)
         if saved and (message := decode(saved, Signed)).height == self._height:
             self._must_measure = False
             self._attestations[context.index] = message
             self.resend()
+
+    @property
+    def busy(self) -> bool:
+        """Whether this validator is still at work on its validation data."""
+        return self._measuring or None in self._finite.values()
 
     def receive(self, message: Signed) -> None:
         context = self._context
@@ -67,73 +77,126 @@ class Settling:
             self._context.messaging.forward(Audience.VALIDATORS, own)
 
     def poll(self) -> None:
-        context, state = self._context, self._state
+        context = self._context
         if not self._has_blobs:
             updates = (header.update for header in self._sealed.values())
-            self._has_blobs = context.obtain((state.model, state.previous_model, *updates))
+            self._has_blobs = context.obtain((*self._state.blobs, *updates))
             if not self._has_blobs:
                 return
         if self._must_measure:
-            self._must_measure = False
-            if self._sealed and context.strategy.figures:
-                self.busy = True
-                context.work(partial(self._measure, context.new_round()), self._attest)
+            self._must_measure, measure = False, partial(self._measure, context.new_round())
+            if context.round.needs_measuring(self._sealed):
+                self._measuring = True
+                context.work(measure, self._attest)
             else:
-                self._attest(dict.fromkeys(context.strategy.figures, ()))
-        if self.ready_since is None and len(self._attestations) >= context.spec.validators.quorum:
-            start = context.host.now()
+                self._attest(measure())
+        if self._content is None and len(self._attestations) >= context.spec.validators.quorum:
+            self._begin_aggregating()
             self._content = self.content_of(
                 [each for _, each in sorted(self._attestations.items())]
             )
-            self._become_ready(start)
+        if (
+            self.ready_since is None
+            and self._content
+            and self._is_finite(self._content) is not None
+        ):
+            self._become_ready()
 
-    def _measure(self, this: Round) -> Figures | None:
+    def _measure(self, this: Round) -> Attestation | None:
         if self._context.ledger.height != self._height:
             return None
-        return self._context.learner.measure(this.sealed(self._sealed, self._arrival))
+        return this.measure(self._context.learner, self._sealed, self._arrival)
 
-    def _attest(self, figures: Figures | None) -> None:
+    def _attest(self, found: Attestation | None) -> None:
         context, seen = self._context, self._attendance
-        self.busy = False
-        if figures is None or context.ledger.height != self._height:
+        self._measuring = False
+        if found is None or context.ledger.height != self._height:
             return
-        members = map(tuple, (self._overdue, sorted(seen.delivered), seen.active))
-        body = encode(Attestation(context.ledger.parent, figures, *members))
-        message = context.signer.sign(Kind.ATTESTATION, self._height, body)
+        attestation = replace(
+            found,
+            seal=context.ledger.parent,
+            overdue=tuple(self._overdue),
+            delivered=tuple(sorted(seen.delivered)),
+            active=tuple(seen.active),
+        )
+        message = context.signer.sign(Kind.ATTESTATION, self._height, encode(attestation))
         context.ledger.store.save(JOURNAL_ENTRY, encode(message))
         self._attestations[context.index] = message
         self.resend()
 
-    def _become_ready(self, aggregating_since: float) -> None:
-        context, number = self._context, self._state.round
-        context.host.record(Span(number, "attest", self._start, aggregating_since))
-        self.ready_since = context.record_span(number, "aggregate", aggregating_since)
+    def _begin_aggregating(self) -> None:
+        if self._aggregating_since is None:
+            self._aggregating_since = self._context.host.now()
 
-    def content_of(self, attestations: Sequence[Signed]) -> Content:
+    def _become_ready(self) -> None:
+        context, number, since = self._context, self._state.round, self._aggregating_since
+        assert since is not None
+        context.host.record(Span(number, "attest", self._start, since))
+        self.ready_since = context.record_span(number, "aggregate", since)
+
+    def content_of(self, attestations: Sequence[Signed], vetoed: bool = False) -> Content:
         decoded = [decode(message.body, Attestation) for message in attestations]
-        return Content(attestations, self._context.round.settle(self._sealed, decoded))
+        return Content(
+            attestations, self._context.round.settle(self._sealed, decoded, vetoed=vetoed)
+        )
 
     def content(self) -> Content:
         assert self._content
+        if False in self._finite.values():
+            return self.content_of(self._content.messages, vetoed=True)
         return self._content
 
+    def _is_finite(self, content: Content) -> bool | None:
+        """Whether its model answers finitely on this validator's data; None while that is tried."""
+        assert content.settlement
+        context, model = self._context, content.settlement.following.model
+        if model not in self._finite:
+            made = context.round.aggregate(self._sealed, content.settlement.outcomes)
+            assert made
+            self._finite[model], blob = None, made.blobs[model]
+            context.work(
+                lambda: context.learner.answers_finitely(Weights.from_blob(blob)),
+                partial(self._finite.__setitem__, model),
+            )
+        return self._finite[model]
+
     def can_judge(self, block: Block, was_prepared: bool) -> bool:
-        self._judging_since = self._context.host.now()
+        if self._has_blobs:
+            self._begin_aggregating()
         return self._has_blobs
 
-    def accept(self, block: Block) -> None:
-        """The block is valid. Whoever prepares a model can serve it."""
-        # Under protocol 1, attestations had another form, which no new block may hold.
-        if self.ready_since is None and block.protocol == PROTOCOL:
-            self._content = Content(block.messages, block.settlement)
-            self._become_ready(self._judging_since)
+    def accepts(self, block: Block, proposal: Proposal) -> bool:
+        """Whether to prepare a valid block yet; `RuleError` to refuse it.
+
+        Validators with data of their own can differ on whether a model is finite. Once more views
+        have failed than liars can cause, they take a veto on trust, so that the chain goes on.
+        """
+        assert block.settlement
+        vetoed = block.settlement.vetoed
+        content = Content(block.messages, block.settlement)
+        is_trusted = vetoed and proposal.view > self._context.spec.validators.tolerated
+        if not (proposal.was_prepared or is_trusted):
+            content = self.content_of(block.messages) if vetoed else content
+            if (finite := self._is_finite(content)) is None:
+                return False
+            if finite and vetoed:
+                raise RuleError("it drops a model that is finite")
+            if not (finite or vetoed):
+                raise RuleError("its model gives NaN or infinity on the validation data")
+            if self.ready_since is None:
+                self._content = content
+                self._become_ready()
+        # Whoever prepares a model can serve it.
         self.store_model(block)
+        return True
 
     def store_model(self, block: Block) -> None:
         """It is rebuilt if the block committed without this validator's vote."""
         context, settlement = self._context, block.settlement
         assert settlement
-        if self._has_blobs and settlement.following.model not in context.blobs:
-            model = context.round.model(self._sealed, settlement.outcomes)
-            if model:
-                context.blobs.put(model.blob, model.hash)
+        if self._has_blobs and any(
+            blob not in context.blobs for blob in settlement.following.blobs
+        ):
+            made = context.round.aggregate(self._sealed, settlement.outcomes)
+            for name, blob in made.blobs.items() if made else ():
+                context.blobs.put(blob, name)

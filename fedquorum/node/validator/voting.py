@@ -33,6 +33,7 @@ class Validator:
         self._commit = commit
         self._height = context.ledger.height
         self._executions: dict[bytes, Execution | None] = {}
+        self._valid = b""
         self._differing: set[int] = set()
         self._timed_view = -1
         self._resends = 0
@@ -86,9 +87,12 @@ class Validator:
                 raise RuleError("it names another proposer, or an earlier protocol")
             if not self.stage.can_judge(block, proposal.was_prepared):
                 return Verdict.WAIT
-            built = self._executions.get(value)
-            self._executions = {value: validate_block(context.ledger, block, context.round, built)}
-            self.stage.accept(block)
+            if value != self._valid:
+                built = self._executions.get(value)
+                execution = validate_block(context.ledger, block, context.round, built)
+                self._valid, self._executions = value, {value: execution}
+            if not self.stage.accepts(block, proposal):
+                return Verdict.WAIT
         except RuleError as error:
             self._refuse(proposal.leader, error)
             return Verdict.REFUSE

@@ -53,6 +53,8 @@ class Era(Struct, frozen=True):
 class _Outline(Struct):
     members: list[dict[str, Any]]
     validators: int
+    parts: dict[str, Any]
+    rules: dict[str, Any]
     extends: Parent | None = None
 
 
@@ -81,6 +83,8 @@ def _converted(document: dict[str, Any]) -> tuple[Genesis, Parent | None]:
         "protocol": 1,
         "members": members,
         "validators": list(range(min(outline.validators, len(members) + 1))),
+        "parts": outline.parts | {"optimizer": "none"},
+        "rules": outline.rules | {"server_rate": 1.0},
         "constants": CONSTANTS,
     }
     return msgspec.convert(present, Genesis), outline.extends

@@ -15,6 +15,7 @@ from fedquorum.protocol.parts.allocation import ALLOCATIONS
 from fedquorum.protocol.parts.clipping import CLIPPINGS
 from fedquorum.protocol.parts.combination import COMBINATIONS
 from fedquorum.protocol.parts.invitation import INVITATIONS
+from fedquorum.protocol.parts.optimizers import OPTIMIZERS
 from fedquorum.protocol.parts.own import Kind, OwnPart, OwnPreset
 from fedquorum.protocol.parts.presets import PRESETS, Preset
 from fedquorum.protocol.parts.ranking import RANKINGS
@@ -26,7 +27,7 @@ from fedquorum.protocol.parts.weighting import WEIGHTINGS
 
 Choice = TypeVar("Choice")
 
-TRAINERS = ("sgd", "fedprox", "pfedme", "per-fedavg", "shapfed")
+TRAINERS = ("sgd", "fedprox", "pfedme", "per-fedavg", "shapfed", "scaffold")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ BUILT_IN = Catalogue(
         "weighting": WEIGHTINGS,
         "clipping": CLIPPINGS,
         "combination": COMBINATIONS,
+        "optimizer": OPTIMIZERS,
         "allocation": ALLOCATIONS,
     },
     PRESETS,

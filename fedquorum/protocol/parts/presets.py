@@ -44,6 +44,7 @@ FEDAVG = Preset(
         weighting="samples",
         clipping="none",
         combination="mean",
+        optimizer="none",
         allocation="equal",
     ),
     # The published methods have no cap, so theirs is one that only wild values reach.
@@ -81,6 +82,10 @@ PRESETS: dict[str, Preset] = {
     ),
     "fedavg": FEDAVG,
     "fedprox": FEDAVG.but(trainer="fedprox"),
+    "scaffold": FEDAVG.but(trainer="scaffold", weighting="equal"),
+    "fedavgm": FEDAVG.but(optimizer="momentum"),
+    "fedadam": FEDAVG.but(optimizer="adam"),
+    "fedyogi": FEDAVG.but(optimizer="yogi"),
     "pfedme": FEDAVG.but(trainer="pfedme"),
     "per-fedavg": FEDAVG.but(trainer="per-fedavg"),
     "tv-fedavg": TV_FEDAVG,

@@ -103,7 +103,11 @@ class Referee:
                 for device, value in zip(ledger.sealed, values, strict=True):
                     if not 0 <= value - true_figure(device) < MEASURING_NOISE:
                         raise RuleError("a median outside the honest validators' range")
-            self._weights(block.settlement.following.model)
+            model = self._weights(block.settlement.following.model)
+            honest = [h for h in world.hosts if h.validates and h.index not in self._faulty]
+            witnesses = sum(host.learner.answers_finitely(model) for host in honest)
+            if witnesses <= world.spec.validators.tolerated:
+                raise RuleError("a model that too few honest validators find finite")
         wanted = {host.rounds for host in world.hosts if host.index not in self._faulty}
         if block.amendment and block.amendment.last_round not in wanted:
             raise RuleError("an amendment that no honest operator asked for")

@@ -17,7 +17,7 @@ from fedquorum.protocol.messages import VOTES, Kind, Signed
 from fedquorum.sim.liars import LIES, lying_node
 from fedquorum.sim.schedules.mutation import Mutator
 from fedquorum.sim.schedules.referee import Referee, ViolationError
-from fedquorum.sim.schedules.stand_ins import initial_model, toy_run
+from fedquorum.sim.schedules.stand_ins import OVERFLOW, initial_model, toy_run
 from fedquorum.sim.schedules.world import LATENCY, Conditions, CrashError, VirtualHost, World
 
 # Messages grow with the square of the size, so small networks get more of the schedules.
@@ -25,7 +25,7 @@ SIZES = {4: 76, 5: 9, 6: 6, 7: 7, 10: 2}
 # The model's parameters and a chunk's bytes. With small chunks, a blob has many and is still cheap.
 BLOBS = {(2, 256): 45, (2, 80): 50, (2, 11): 4.8, (150_000, NEW_RUN.chunk_bytes): 0.2}
 ROLES = (*LIES, "twins", "twins", "wipe", "trickle", "dead", *["mutate"] * 5)
-DEVICE_ROLES = ("malformed updates", "no updates", "mutate")
+DEVICE_ROLES = ("malformed updates", "no updates", "overflowing updates", "mutate")
 # Leaders are passed over, and devices no longer waited for, only after several rounds.
 LONG_RUN_BLOCKS = 12
 TRICKLE_SECONDS = 0.25
@@ -116,6 +116,8 @@ class Schedule(Conditions):
                 self._dead.add(host)
             case "no updates":
                 self._withholding.add(host)
+            case "overflowing updates":
+                host.learner.step = draw.uniform(OVERFLOW, 45 * OVERFLOW)
             case "malformed updates":
                 host.learner.step = math.nan
             case _:
@@ -149,6 +151,7 @@ class Schedule(Conditions):
                 "blocks": len(chain),
                 "view changes": self._referee.view_changes,
                 "messages": world.deliveries,
+                "vetoes": sum(bool(b.settlement and b.settlement.vetoed) for b in chain),
                 "amendments": sum(bool(block.approvals) for block in chain),
                 "leaders passed over": len(chain[-1].chain_state.passed_over),
                 "devices not waited for": len(chain[-1].chain_state.unawaited(NEW_RUN)),

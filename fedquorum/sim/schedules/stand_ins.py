@@ -31,6 +31,7 @@ Write = Callable[[Callable[[], None]], None]
 """Carries out a write, unless the node crashes just before it or just after."""
 
 MEASURING_NOISE = 1000
+OVERFLOW = 2000
 REMEMBERED = 1 << 19
 
 
@@ -118,6 +119,13 @@ class ToyLearner:
             for device in sealed.updates
         )
         return dict.fromkeys(self._figures, values)
+
+    def answers_finitely(self, weights: Weights) -> bool:
+        """Validators draw the line in different places, as those with data of their own do."""
+        return bool(weights.parameters[0] < OVERFLOW * 2 ** (self._device % 4))
+
+    def validation_loss(self, weights: Weights) -> float:
+        return float(abs(weights.parameters[0] - 3))
 
     def evaluate(self, model: Weights) -> Metrics:
         return {}
