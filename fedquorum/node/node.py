@@ -44,7 +44,7 @@ class Node:
         self._validator: Validator | None = None
         self._height = 0
         """The height that the two roles above were made for."""
-        self._finished = False
+        self._finished = self._has_new_blob = False
         self._leave_by = float("inf")
         self.done = False
         """Whether the node has the last block and nobody needs it any more."""
@@ -58,7 +58,9 @@ class Node:
     def receive(self, data: bytes) -> None:
         if message := self.context.messaging.admit(data, self.context.ledger.height):
             self._handle(message)
-            self._advance()
+            # Most messages only ask for an answer, or add a chunk to a blob that is not yet whole.
+            if message.kind not in (Kind.CHUNK, Kind.CHUNKS_WANTED) or self._has_new_blob:
+                self._advance()
 
     def _handle(self, message: Signed) -> None:
         try:
@@ -112,6 +114,7 @@ class Node:
         return stage if isinstance(stage, Sealing) else None
 
     def _blob_arrived(self, blob: str) -> None:
+        self._has_new_blob = True
         if self._sealing and self._height == self.context.ledger.height:
             self._sealing.blob_arrived(blob)
         if self._attendance:
@@ -119,7 +122,7 @@ class Node:
 
     def _advance(self) -> None:
         """Do all that the last event made possible."""
-        context = self.context
+        context, self._has_new_blob = self.context, False
         while True:
             if self._height != context.ledger.height:
                 self._begin_height()

@@ -1,7 +1,7 @@
 """Hashes, and the one way in which records become bytes and come back."""
 
 import hashlib
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -11,6 +11,8 @@ from fedquorum.scoring.fixed import LIMIT
 
 PROTOCOL = 2
 """The version of the rules under which new blocks are made."""
+
+LONGEST_REMEMBERED = 4096
 
 Hash = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
@@ -39,10 +41,20 @@ def decode(content: bytes, kind: type[Decoded]) -> Decoded:
     MessagePack can spell one value in many ways, some of any length. Only ours is valid, so that a
     record's size follows from its type, and its hash from its value.
     """
-    decoded = decode_loosely(content, kind)
+    # Headers, votes and attestations come through several brokers, and again inside blocks.
+    read = _decode_remembered if len(content) <= LONGEST_REMEMBERED else _decode_strictly
+    decoded: Decoded = read(content, kind)  # type: ignore[arg-type]
+    return decoded
+
+
+def _decode_strictly(content: bytes, kind: type) -> Any:
+    decoded: Any = decode_loosely(content, kind)
     if encode(decoded) != content:
         raise RuleError(f"malformed {kind.__name__}: it is not in its one valid encoding")
     return decoded
+
+
+_decode_remembered = lru_cache(maxsize=512)(_decode_strictly)
 
 
 def decode_loosely(content: bytes, kind: type[Decoded]) -> Decoded:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from functools import lru_cache
 
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.consensus.pbft import Proposal
@@ -198,5 +199,6 @@ class Sealing:
             context.messaging.forward(header.sender, receipt)
 
 
+@lru_cache(maxsize=4096)
 def _mark(header: Signed) -> bytes:
     return hashlib.sha256(receipt_for(header)).digest()[:MARK_BYTES]

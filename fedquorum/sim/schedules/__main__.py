@@ -14,6 +14,9 @@ PROGRESS_EVERY = 1000
 
 
 def play(seed: int) -> tuple[Counter[str], str | None]:
+    # One collection of the last schedule's objects, in place of many that find nothing.
+    gc.disable()
+    gc.collect(0)
     try:
         return Schedule(seed).play(), None
     except Exception as error:
@@ -29,8 +32,6 @@ def main() -> int:
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals: Counter[str] = Counter()
     failures, start = 0, time.monotonic()
-    # The remembered signatures would be walked at each full collection.
-    gc.set_threshold(50_000, 5, 1000)
     with multiprocessing.Pool(arguments.processes) as pool:
         for done, (tally, failure) in enumerate(pool.imap(play, seeds, chunksize=20), 1):
             totals += tally

@@ -21,9 +21,9 @@ from fedquorum.sim.schedules.stand_ins import OVERFLOW, initial_model, toy_run
 from fedquorum.sim.schedules.world import LATENCY, Conditions, CrashError, VirtualHost, World
 
 # Messages grow with the square of the size, so small networks get more of the schedules.
-SIZES = {4: 76, 5: 9, 6: 6, 7: 7, 10: 2}
+SIZES = {4: 85, 5: 6, 6: 3, 7: 5, 10: 1}
 # The model's parameters and a chunk's bytes. With small chunks, a blob has many and is still cheap.
-BLOBS = {(2, 256): 45, (2, 80): 50, (2, 11): 4.8, (150_000, NEW_RUN.chunk_bytes): 0.2}
+BLOBS = {(2, 256): 60, (2, 80): 37, (2, 11): 2.8, (150_000, NEW_RUN.chunk_bytes): 0.2}
 ROLES = (*LIES, "twins", "twins", "wipe", "trickle", "dead", *["mutate"] * 5)
 DEVICE_ROLES = ("malformed updates", "no updates", "overflowing updates", "mutate")
 # Leaders are passed over, and devices no longer waited for, only after several rounds.
@@ -131,7 +131,7 @@ class Schedule(Conditions):
                 host.start()
         if not self._healed:
             blocks = draw.randint(1, 3)
-            world.run(draw.uniform(0, LONGEST_TROUBLE), lambda: len(chain) >= blocks)
+            world.run(LONGEST_TROUBLE * draw.random() ** 2, lambda: len(chain) >= blocks)
             self._healed = True
         # Progress means one more block, a whole round at least, with every honest node there.
         target = max(self._least_blocks, len(chain) + 1)

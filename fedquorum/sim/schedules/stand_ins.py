@@ -19,7 +19,7 @@ from fedquorum.errors import RuleError
 from fedquorum.protocol.constants import NEW_RUN
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Member
-from fedquorum.protocol.messages import Signed
+from fedquorum.protocol.messages import Signed, signing_digest
 from fedquorum.protocol.new_genesis import make_genesis
 from fedquorum.protocol.records import Figures
 from fedquorum.protocol.strategy import Strategy, load_strategy
@@ -32,7 +32,7 @@ Write = Callable[[Callable[[], None]], None]
 
 MEASURING_NOISE = 1000
 OVERFLOW = 2000
-REMEMBERED = 1 << 19
+REMEMBERED = 1 << 17
 
 
 def weights_of(*parameters: float) -> Weights:
@@ -40,21 +40,28 @@ def weights_of(*parameters: float) -> Weights:
 
 
 class _RememberingKey(Key):
-    """Signatures are deterministic, and schedules repeat most of each other's messages."""
+    """Signatures are deterministic, and schedules repeat many of each other's messages."""
 
-    @lru_cache(maxsize=REMEMBERED)  # noqa: B019 (the keys live for ever anyway)
     def sign(self, digest: bytes) -> bytes:
-        return super().sign(digest)
+        return _signature(self, digest)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _signature(key: Key, digest: bytes) -> bytes:
+    return Key.sign(key, digest)
 
 
 class _RememberingSpec(ChainSpec):
-    def is_authentic(self, message: Signed) -> bool:
-        is_small = len(message.body) < 1000
-        return self._remembered(message.bare()) if is_small else super().is_authentic(message)
+    """To compare with the signature that the sender's key gives is quicker than to recover it."""
 
-    @lru_cache(maxsize=REMEMBERED)  # noqa: B019
-    def _remembered(self, message: Signed) -> bool:
-        return super().is_authentic(message)
+    @lru_cache(maxsize=1024)  # noqa: B019 (the specs live for ever anyway)
+    def is_authentic(self, message: Signed) -> bool:
+        if message.sender >= len(self.genesis.members):
+            return False
+        fields = message.kind, message.height, message.view, message.sender, message.body
+        digest = signing_digest(self.signing_hash(message.height), *fields)
+        is_own = key_of(message.sender).sign(digest) == message.signature
+        return is_own or super().is_authentic(message)
 
 
 @cache

@@ -15,7 +15,7 @@ from fedquorum.node.context import Context, Options
 from fedquorum.node.events import Event
 from fedquorum.node.node import Node
 from fedquorum.node.validator.recovery import mark_first_start
-from fedquorum.protocol.encoding import decode_loosely
+from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.sim.schedules.stand_ins import (
@@ -176,7 +176,7 @@ class VirtualHost:
         self.world.later(delay, lambda: self._attempt(callback) if life == self._life else None)
 
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
-        world, message = self.world, decode_loosely(data, Signed)
+        world, message = self.world, decode(data, Signed)
         conditions = world.conditions
         for content in conditions.sent(self, message, data):
             # No broker passes on more.
