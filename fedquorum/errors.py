@@ -18,6 +18,10 @@ class InputError(FedquorumError):
     exit_status = 2
 
 
+class DamageError(InputError):
+    """A stored chain is not as it was written. Another copy may be whole."""
+
+
 class RunError(FedquorumError):
     """A run could not go on."""
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import msgspec
 
@@ -137,9 +137,9 @@ def report(folder: Location) -> Path:
     return page
 
 
-def export(folder: Location, to: Location, *, round: int | None = None) -> Path:
+def export(folder: Location, to: Location, *, round: int | Literal["best"] | None = None) -> Path:
     """Save a committed model, by default the latest, as a safetensors state dict."""
-    in_child(reading.export, _path(folder), _path(to), _number(round, "round"))
+    in_child(reading.export, _path(folder), _path(to), _round(round))
     return _path(to)
 
 
@@ -240,6 +240,10 @@ def _toml(value: object, key: str) -> object:
 def _texts(values: str | Iterable[object] | None, name: str) -> list[str]:
     plain = [] if values is None else bounded(values, name)
     return comparisons.listed(",".join(map(str, plain)) if isinstance(plain, list) else str(plain))
+
+
+def _round(value: object) -> Any:
+    return value if isinstance(value, str) and value == "best" else _number(value, "round")
 
 
 def _number(value: object, name: str, kind: type = int) -> Any:

@@ -11,7 +11,7 @@ from fedquorum.audit.history import Row
 from fedquorum.audit.history import history as read_rows
 from fedquorum.audit.prune import Pruned
 from fedquorum.audit.prune import prune as prune_folder
-from fedquorum.audit.source import open_source
+from fedquorum.audit.source import read_source
 from fedquorum.config.limits import bounded
 from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError
@@ -25,8 +25,7 @@ ETHEREUM_PORT = 8545
 
 def history(location: str, device: str | int | None, round_number: int | None) -> list[Row]:
     device = bounded(device, "device")
-    with open_source(location) as source:
-        return read_rows(source, device, round_number)
+    return read_source(location, lambda source: read_rows(source, device, round_number))
 
 
 def explain(
@@ -34,8 +33,9 @@ def explain(
 ) -> tuple[list[Explanation], Genesis]:
     """How each row of the history came about, and the genesis that names the parts."""
     device = bounded(device, "device")
-    with open_source(location) as source:
-        return explain_rows(source, device, round_number), source.spec.genesis
+    return read_source(
+        location, lambda source: (explain_rows(source, device, round_number), source.spec.genesis)
+    )
 
 
 def verify(

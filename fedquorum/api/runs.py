@@ -9,7 +9,7 @@ from fedquorum.config.loading import Table, load_config, override
 from fedquorum.config.settings import Config
 from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.deploy.progress import Progress
-from fedquorum.errors import InputError, RunError
+from fedquorum.errors import FedquorumError, InputError, RunError
 from fedquorum.node.folder import RunFolder, check_unused, fresh_path
 
 
@@ -45,14 +45,19 @@ def simulate(
 
 @contextmanager
 def showing_progress(folder: Path, to_resume: str = "see --resume") -> Iterator[Progress]:
+    progress = Progress(to_resume)
     try:
-        with Progress(to_resume) as progress:
+        with progress:
             yield progress
     except BrokenPipeError:
         raise RunError(
             f"the run in {folder} stopped, because nothing reads its output any more "
             f"(the committed rounds are kept; {to_resume})"
         ) from None
+    except (OSError, FedquorumError):
+        if progress.has_begun and not folder.is_dir():
+            raise RunError(f"{folder} was moved or deleted while the run was going") from None
+        raise
 
 
 def _config_and_folder(
@@ -62,7 +67,7 @@ def _config_and_folder(
     if resume and not out:
         raise InputError("--resume needs --out DIR, the folder of the run")
     if resume and (path / "run.json").exists():
-        saved = Keyring(RunFolder(path).spec).config()
+        saved = Keyring.of(RunFolder(path)).config()
         return load_config(file, overrides) if file else override(saved, overrides), path
     config = load_config(file, overrides)
     check_unused(path)

@@ -1,14 +1,17 @@
 """A committed model as a PyTorch state dict."""
 
+from functools import partial
 from typing import Literal
 
 from torch import Tensor
 
 from fedquorum.chain.blocks import settle_height
 from fedquorum.chain.ledger import Ledger
-from fedquorum.errors import InputError
+from fedquorum.chain.store import Store
+from fedquorum.errors import DamageError, InputError, RuleError
 from fedquorum.learning.state import state_dict_of
 from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.records import RoundState
 from fedquorum.protocol.weights import Weights
 
@@ -18,23 +21,7 @@ def committed_model(
 ) -> tuple[int, dict[str, Tensor]]:
     """The given round's model, or the latest, checked against its certificate and its hash."""
     genesis = run.spec.genesis
-    with run.longest_chain() as store:
-        latest = store.height // 2
-        if round_number == "best":
-            round_number = _best_round(run, Ledger(run.spec, store).state)
-        elif round_number is None:
-            round_number = latest
-        if not 0 <= round_number <= latest:
-            raise InputError(f"{run.path} has rounds 0 to {latest}, and no round {round_number}")
-        model = genesis.start.model
-        if round_number:
-            certified = store.block(settle_height(round_number))
-            run.spec.check_certificate(certified)
-            if not (settlement := certified.block.settlement) or (
-                settlement.following.round != round_number + 1
-            ):
-                raise InputError(f"{run.path} is damaged: round {round_number} is not settled")
-            model = settlement.following.model
+    round_number, model = run.read(partial(_model_of, run, round_number))
 
     def blob(blob_hash: str) -> bytes:
         if (content := run.find_blob(blob_hash)) is None:
@@ -43,6 +30,29 @@ def committed_model(
 
     frozen = blob(genesis.frozen) if genesis.frozen else None
     return round_number, state_dict_of(genesis.layout, Weights.from_blob(blob(model)), frozen)
+
+
+def _model_of(
+    run: RunFolder, round_number: int | Literal["best"] | None, store: Store
+) -> tuple[int, Hash]:
+    latest = store.height // 2
+    if round_number == "best":
+        round_number = _best_round(run, Ledger(run.spec, store).state)
+    elif round_number is None:
+        round_number = latest
+    if not 0 <= round_number <= latest:
+        raise InputError(f"{run.path} has rounds 0 to {latest}, and no round {round_number}")
+    if not round_number:
+        return 0, run.spec.genesis.start.model
+    certified = store.block(settle_height(round_number))
+    settlement = certified.block.settlement
+    try:
+        run.spec.check_certificate(certified)
+        if not settlement or settlement.following.round != round_number + 1:
+            raise RuleError("it is not settled")
+    except RuleError as error:
+        raise DamageError(f"round {round_number} of {store.name} is damaged: {error}") from None
+    return round_number, settlement.following.model
 
 
 def _best_round(run: RunFolder, state: RoundState) -> int:

@@ -4,10 +4,10 @@ What a source returns is its holder's word. `verify` checks it against the genes
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 import msgspec
 
@@ -26,6 +26,7 @@ from fedquorum.protocol.weights import Layout
 LOGS_AT_ONCE = 10_000
 LARGEST_BLOB = 4 * 2**30
 
+Result = TypeVar("Result")
 Topics = Sequence[Sequence[bytes]]
 """The values that are wanted at each place; an empty place matches any."""
 
@@ -87,6 +88,15 @@ def open_source(location: str | Path) -> Source:
     if is_url(location):
         return RemoteSource(str(location))
     return FolderSource(RunFolder(Path(location)))
+
+
+def read_source(location: str, reader: Callable[[Source], Result]) -> Result:
+    """In a folder, a copy that turns out damaged gives way to the next."""
+    if is_url(location):
+        with RemoteSource(location) as source:
+            return reader(source)
+    run = RunFolder(Path(location))
+    return run.read(lambda store: reader(FolderSource(run, store)))
 
 
 class FolderSource(Source):

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fedquorum.errors import FedquorumError, InputError, RunError
+from fedquorum.errors import DamageError, FedquorumError, InputError, RunError
 
 Row = TypeVar("Row")
 
@@ -79,7 +79,7 @@ class Database:
                 if _resting_stamp(path) is None:
                     raise
                 self._open_reader(path)  # The writer closed just now.
-        elif _beside(path, "-wal").exists():
+        elif (log := _beside(path, "-wal")).exists() and log.stat().st_size:
             self._open(path, "mode=ro&vfs=unix-none", "PRAGMA locking_mode = EXCLUSIVE")
         else:
             self._open(path, "immutable=1")
@@ -91,7 +91,7 @@ class Database:
             with closing(sqlite3.connect(":memory:")) as model:
                 expected = model.executescript(self._schema).execute(_SCHEMA_QUERY).fetchall()
             if self._connection.execute(_SCHEMA_QUERY).fetchall() != expected:
-                raise InputError(f"{self.name} is not a chain store of this version of fedquorum")
+                raise DamageError(f"{self.name} is not a chain store of this version of fedquorum")
         except BaseException:
             self._connection.close()
             raise
@@ -114,7 +114,7 @@ class Database:
             return RunError(f"cannot use {self.name}: {error}")
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return InputError(f"cannot use {self.name}: {error}")
-        return InputError(f"{self.name} is damaged or no chain store: {error}")
+        return DamageError(f"{self.name} is damaged or no chain store: {error}")
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -9,7 +9,7 @@ from fedquorum.chain.blocks import Block, Certified
 from fedquorum.chain.database import Database
 from fedquorum.chain.execution import Execution
 from fedquorum.contracts.bindings import Log
-from fedquorum.errors import InputError, RuleError
+from fedquorum.errors import DamageError, InputError, RuleError
 
 # Every event of the ledger has its signature, then the round, then perhaps the device.
 _TOPICS = 3
@@ -44,7 +44,7 @@ class Store:
 
     def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
         self._database = Database(path, _SCHEMA, read_only=read_only)
-        self.name = self._database.name
+        self.path, self.name = path, self._database.name
 
     def __enter__(self) -> Self:
         return self
@@ -65,14 +65,14 @@ class Store:
     def encoded_block(self, height: int) -> bytes:
         content = self._bytes("SELECT certified FROM blocks WHERE height = ?", height)
         if content is None:
-            raise InputError(f"{self.name} holds no block {height}")
+            raise DamageError(f"{self.name} holds no block {height}")
         return content
 
     def block(self, height: int) -> Certified:
         try:
             return Certified.from_bytes(self.encoded_block(height))
         except RuleError as error:
-            raise InputError(f"block {height} of {self.name} is damaged: {error}") from None
+            raise DamageError(f"block {height} of {self.name} is damaged: {error}") from None
 
     def blocks(self, first: int = 1) -> Iterator[Certified]:
         """The blocks from `first` on, with those that are appended meanwhile."""
@@ -167,6 +167,16 @@ class Store:
             [*values, -1 if limit is None else limit],
         )
         return [Log(row[0], row[1], row[2], tuple(filter(None, row[4:])), row[3]) for row in rows]
+
+    def check(self, genesis_hash: str) -> None:
+        """Raise `DamageError` unless the file is sound, and each block links to the one before."""
+        if (found := self._database.rows(tuple[str], "PRAGMA integrity_check(1)")) != [("ok",)]:
+            raise DamageError(f"{self.name} is damaged: {found[0][0].splitlines()[-1]}")
+        parent = genesis_hash
+        for height, certified in enumerate(self.blocks(), 1):
+            if certified.block.parent != parent:
+                raise DamageError(f"block {height} of {self.name} does not follow the one before")
+            parent = certified.block.digest
 
     def has_strays(self) -> bool:
         """Whether it holds logs or EVM headers at a height that has no block of the chain."""

@@ -1,6 +1,8 @@
 """How much disk a run takes."""
 
 from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.parts.optimizers import OPTIMIZERS
+from fedquorum.protocol.parts.tally import resolved
 
 # Blocks, EVM state, logs and events, measured on runs of 4 and 50 devices and rounded up.
 CHAIN_BYTES_PER_ROUND = 16_000
@@ -14,8 +16,10 @@ def bytes_needed(run: RunFolder, rounds: int) -> int:
     genesis = run.spec.genesis
     members, copies = len(genesis.members), len(run.validators())
     blob = run.blobs.file(run.spec.genesis.start.model).stat().st_size
+    optimizer = OPTIMIZERS[resolved(genesis.parts.optimizer)].rule
+    moments = optimizer.moments if optimizer else 0
     chain = CHAIN_BYTES_PER_ROUND + CHAIN_BYTES_PER_MEMBER_AND_ROUND * members
-    per_round = (len(genesis.start.invited) + 1) * blob + chain
+    per_round = (len(genesis.start.invited) + 1 + moments) * blob + chain
     devices = members - len(genesis.validators) if copies == len(genesis.validators) > 1 else 0
     per_device = BLOBS_PER_DEVICE * blob + rounds * chain // 2
     shared = sum(run.blobs.file(name).stat().st_size for name in run.blobs.hashes())

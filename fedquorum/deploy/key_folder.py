@@ -3,6 +3,7 @@
 member.key          signs all that the party sends
 tls.pem             its TLS key and certificate
 GENESIS.started     for each run: the one store in which the key votes
+GENESIS.data        for each run: fingerprints of the data with which it began
 """
 
 import secrets
@@ -14,6 +15,7 @@ import msgspec
 from fedquorum.chain.keys import Key, write_private
 from fedquorum.chain.store import Store
 from fedquorum.deploy.documents import read_document
+from fedquorum.deploy.same_data import Fingerprints, changed_data
 from fedquorum.errors import InputError
 from fedquorum.files import write_durably
 from fedquorum.net.tls import certificate_in, new_identity
@@ -58,6 +60,16 @@ class KeyFolder:
             raise InputError(f"cannot keep the keys in {path}: {error.strerror}") from None
         return cls(path)
 
+    def check_data(self, genesis_hash: str, now: Fingerprints) -> None:
+        path = self.path / f"{genesis_hash}.data"
+        if not path.exists():
+            _write(path, now)
+        elif change := changed_data(read_document(path, Fingerprints), now):
+            raise InputError(
+                f"the data or the task no longer fits the run: {change}. "
+                f"If that is meant, and labels keep their meaning, delete {path}"
+            )
+
     def claim(self, genesis_hash: str, store: Store) -> None:
         """Make `store` the one that this key votes from. A crash at any step is safe.
 
@@ -68,10 +80,7 @@ class KeyFolder:
         marker = read_document(path, _Marker) if path.exists() else None
 
         def mark(name: str, may_have_voted: bool) -> _Marker:
-            try:
-                write_durably(path, msgspec.json.encode(new := _Marker(name, may_have_voted)))
-            except OSError as error:
-                raise InputError(f"cannot write {path}: {error.strerror}") from None
+            _write(path, new := _Marker(name, may_have_voted))
             return new
 
         if (saved := store.load(JOURNAL_ENTRY)) is None:
@@ -87,3 +96,10 @@ class KeyFolder:
         if not marker.may_have_voted:
             mark_first_start(store)
             mark(marker.store, may_have_voted=True)
+
+
+def _write(path: Path, document: object) -> None:
+    try:
+        write_durably(path, msgspec.json.encode(document))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -16,6 +16,8 @@ from fedquorum.deploy.declarations import parts_file
 from fedquorum.deploy.genesis_folder import GenesisFolder, read_genesis
 from fedquorum.deploy.key_folder import KeyFolder
 from fedquorum.deploy.local.setup import Ready
+from fedquorum.deploy.repair import repair
+from fedquorum.deploy.same_data import fingerprints_of
 from fedquorum.errors import InputError
 from fedquorum.learning.learner import check_learning
 from fedquorum.learning.state import layout_of
@@ -76,8 +78,10 @@ def taken_up(
     check_learning(config, task, strategy)
     _check_task(task, spec, index)
     with locked(out), locked(keys):
+        key_folder.check_data(spec.hash, fingerprints_of(task, {index: spec.name(index)}))
         if (out / "run.json").exists():
             run = RunFolder(out)
+            repair(run, agreed.blobs)
         else:
             run = RunFolder.create(out, "live", config, spec, agreed.blobs, task.description)
         _take_extensions(run, spec, config.rounds)

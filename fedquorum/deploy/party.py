@@ -21,7 +21,7 @@ from fedquorum.deploy.membership import Membership, taken_up
 from fedquorum.deploy.watcher import Watcher
 from fedquorum.deploy.wiring import listen_for_members, wiring_of
 from fedquorum.errors import InputError, RunError
-from fedquorum.node.events import Committed, Evaluated, EventReader, Settled
+from fedquorum.node.events import Evaluated, EventReader, Settled
 from fedquorum.node.member import NodeSetup, run_member
 from fedquorum.node.process import Wiring
 from fedquorum.sockets import LOOPBACK, listen, url_of
@@ -63,7 +63,7 @@ def run_party(
                 listener = stack.enter_context(listen_for_members(member, party.listen))
         elif party.listen or party.external_broker or party.rpc_port:
             raise InputError(f"{member.name} is no validator, so it has no broker and no JSON-RPC")
-        watcher.begin(member.run, member.rounds)
+        watcher.begin(member.run, member.rounds, member.task.kind_in_words)
         say(f"This is {member.name}" + (f"; JSON-RPC at {url_of(rpc)}" if rpc else ""))
         _run_child(member, listener, rpc, watcher, wrap)
 
@@ -90,7 +90,7 @@ def _run_child(
             if news and news.startswith(FAILURE):
                 raise RunError(news[1:].decode())
             # After the last block, brokers leave because they are done.
-            if news and not log.complete:
+            if news and not member.is_over:
                 watcher.notice(news[1:].decode())
     except EOFError:
         child.join()
@@ -120,16 +120,12 @@ class _Log:
         self._member = member
         self._watcher = watcher
         self._reader = EventReader(member.folder.events, from_end=True)
-        self._last_height = 2 * member.rounds
-        self.complete = member.head().height > self._last_height
 
     def pass_on(self) -> None:
         member = self._member
         tell = partial(self._watcher.event, member.signer.index)
         for event in self._reader.read():
             tell(event)
-            if isinstance(event, Committed):
-                self.complete = event.height >= self._last_height
-            elif isinstance(event, Settled) and not member.validates:
+            if isinstance(event, Settled) and not member.validates:
                 # A device scores no model, so the round's line need not wait for that.
                 tell(Evaluated(event.round, {}))

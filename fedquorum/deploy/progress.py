@@ -23,6 +23,7 @@ from fedquorum.node.events import (
     Settled,
     Silent,
     Span,
+    Waiting,
 )
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.reasons import in_words
@@ -56,6 +57,8 @@ class Progress(Watcher):
         self._printed = self._last_round = 0
         self._said: set[object] = set()
         self._silent: set[int] = set()
+        self._awaited: tuple[int, ...] = ()
+        self._judged: set[tuple[str, int]] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -66,15 +69,19 @@ class Progress(Watcher):
         self._print_rounds(through=max(self._rounds, default=0))
         if error is None:
             self._summarise(self._run)
-        else:
+        elif self._run.path.is_dir():
             _say(f"Run folder: {self._run.path} (the committed rounds are kept; {self._to_resume})")
+
+    @property
+    def has_begun(self) -> bool:
+        return self._run is not None
 
     @property
     def _spec(self) -> ChainSpec:
         assert self._run
         return self._run.spec
 
-    def begin(self, run: RunFolder, rounds: int) -> None:
+    def begin(self, run: RunFolder, rounds: int, task_kind: str) -> None:
         self._run, self._last_round = run, rounds
         spec, genesis = run.spec, run.spec.genesis
         _say(
@@ -82,6 +89,7 @@ class Progress(Watcher):
             f"{counted(len(spec.validators), 'validator')}, "
             f"strategy {genesis.strategy}, {counted(rounds, 'round')}"
         )
+        _say(f"Task: {task_kind}")
         if run.manifest.mode == "live" and not spec.validators.tolerated:
             _say("With fewer than 4 validators, no faulty one is tolerated.")
         _say(f"Genesis {spec.hash}")
@@ -106,6 +114,9 @@ class Progress(Watcher):
                 self._say_once(f"{name(offender)} signed two conflicting {kind} messages")
             case Silent(members=members):
                 self._note_silence(set(members) - {node})
+            case Waiting(members=members, seconds=seconds) if members != self._awaited:
+                self._awaited = members
+                self.notice(f"waiting up to {seconds:.0f} s for {self._spec.names(members)} to start")
             case _ if event.round > self._printed:
                 self._collect(node, event)
 
@@ -153,6 +164,16 @@ class Progress(Watcher):
                     _say("")
                 self._printed = number
                 _say(self._line(figures.settled, figures))
+                self._note_decisions(figures.settled)
+
+    def _note_decisions(self, settled: Settled) -> None:
+        if settled.vetoed:
+            self.notice("the new model gave NaN or infinity, so the old one stays")
+        judged = {("is passed over as leader", each) for each in settled.passed_over}
+        judged |= {("is no longer waited for", each) for each in settled.unawaited}
+        for verdict, member in sorted(judged - self._judged):
+            self.notice(f"{self._spec.name(member)} {verdict}, until it is back")
+        self._judged = judged
 
     def _line(self, settled: Settled, figures: _Round) -> str:
         spec = self._spec
@@ -188,6 +209,8 @@ class Progress(Watcher):
         members, state = run.spec.genesis.members, block.settlement.following
         reasons = in_words(block.settlement.reasons, run.spec.genesis.parts)
         width = max(len("device"), *(len(member.name) for member in members))
+        if state.stopped:
+            _say(f"\nStopped early: the validation loss was lowest in round {state.best_round}.")
         _say(f"\nRound {state.round - 1}, and the shares that it sets:")
         _say(f"{'device':<{width}}   score   shapley   weight  compute  bandwidth")
         for device, outcome in enumerate(block.settlement.outcomes[:MOST_SUMMARY_ROWS]):
@@ -203,7 +226,7 @@ class Progress(Watcher):
         _say(f"\nLast block: {block.height}, {block.digest}\nRun folder: {run.path}\nNext:")
         for command in ("history", "audit", "report"):
             _say(f"  fedquorum {command} {folder}")
-        _say(f"  fedquorum export {folder} --to model.safetensors")
+        _say(f"  fedquorum export {folder}{' --round best' * state.stopped} --to model.safetensors")
 
 
 def _quality(metrics: dict[str, float | None]) -> str:

@@ -9,7 +9,7 @@ from fedquorum.node.folder import RunFolder
 class Watcher:
     """Ignores everything; subclasses show it."""
 
-    def begin(self, run: RunFolder, rounds: int) -> None:
+    def begin(self, run: RunFolder, rounds: int, task_kind: str) -> None:
         """The folder is ready, and nodes are about to start."""
 
     def serving(self, explorer: str, validators: Sequence[str]) -> None:

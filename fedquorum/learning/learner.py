@@ -1,5 +1,6 @@
 """One member's part in a round, done with PyTorch."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +10,12 @@ from torch import Tensor
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.learning.batches import Schedule
-from fedquorum.learning.evaluation import figures_of
+from fedquorum.learning.evaluation import Mean, add_loss, figures_of
 from fedquorum.learning.local_training import LocalTraining
 from fedquorum.learning.measures.figures import BY_ACCURACY, MEASURES
 from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.learning.nests import tensors
-from fedquorum.learning.runner import OUTPUTS_AT_ONCE, ModelRunner, check_processor, pin_threads
+from fedquorum.learning.runner import OUTPUTS_AT_ONCE, Answer, ModelRunner, check_processor, pin_threads
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import load_frozen
 from fedquorum.learning.summary import check_gradable
@@ -82,9 +83,9 @@ class TorchLearner:
         self._trainer = TRAINERS[strategy.trainer]
 
     @property
-    def _runner(self) -> ModelRunner:
+    def runner(self) -> ModelRunner:
         pin_threads()
-        return (self._lender or self)._own_runner
+        return self._lender.runner if self._lender else self._own_runner
 
     @cached_property
     def _own_runner(self) -> ModelRunner:
@@ -104,11 +105,11 @@ class TorchLearner:
             return dict.fromkeys(self._strategy.figures, ())
         validation = self._task.validation(self._device)
         inspection = Inspection(
-            sealed, self._genesis, self._task, self._runner, validation, self._strategy.figures
+            sealed, self._genesis, self._task, self.runner, validation, self._strategy.figures
         )
         figures = {}
         for name in self._strategy.figures:
-            self._runner.seed(inspection.seed(name))
+            self.runner.seed(inspection.seed(name))
             # A wild update may overflow; `to_fixed` gives that a defined value.
             with np.errstate(all="ignore"):
                 figures[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
@@ -120,24 +121,32 @@ class TorchLearner:
     def evaluate_on(self, model: Weights, samples: Samples) -> Metrics:
         if not len(samples):
             return {}
-        self._runner.seed(derive_seed(self._genesis.seed, "evaluation"))
-        task, runner = self._task, self._runner
+        self.runner.seed(derive_seed(self._genesis.seed, "evaluation"))
+        task, runner = self._task, self.runner
         most = OUTPUTS_FOR_OWN_METRIC if task.metric else OUTPUTS_AT_ONCE
         answers = runner.answers(model, runner.pieces(samples), most)
         return figures_of(answers, task.kind, task.loss, task.metric)
 
     def answers_finitely(self, weights: Weights) -> bool:
         """Whether all outputs on this validator's data are finite, but for masked logits."""
-        runner = self._runner
-        runner.seed(derive_seed(self._genesis.seed, "evaluation"))
-        pieces = runner.pieces(self._task.validation(self._device))
-        for outputs, targets, _ in runner.answers(weights, pieces):
+        for outputs, targets, _ in self._on_validation(weights):
             if not all(each.isfinite().all() for each in tensors(outputs)) and not (
                 all((each < torch.inf).all() for each in tensors(outputs))
                 and self._task.loss(outputs, targets).isfinite()
             ):
                 return False
         return True
+
+    def validation_loss(self, weights: Weights) -> float:
+        loss = Mean()
+        for answer in self._on_validation(weights):
+            add_loss(loss, answer, self._task.kind, self._task.loss)
+        return loss.value
+
+    def _on_validation(self, weights: Weights) -> Iterator[Answer]:
+        runner = self.runner
+        runner.seed(derive_seed(self._genesis.seed, "evaluation"))
+        return runner.answers(weights, runner.pieces(self._task.validation(self._device)))
 
     def train_on(self, samples: Samples, assignment: Assignment, pace: Pace) -> Trained:
         if not len(samples):
@@ -146,7 +155,7 @@ class TorchLearner:
         passes = self._trainer.gradients_per_step(training)
         schedule = Schedule.of(len(samples), training)
         job = LocalTraining(
-            self._runner,
+            self.runner,
             self._task,
             training,
             samples,

@@ -11,6 +11,7 @@ import msgspec
 
 from fedquorum.chain.blocks import Block, round_of
 from fedquorum.errors import InputError
+from fedquorum.protocol.constants import Constants
 from fedquorum.protocol.records import Standing
 
 LONGEST_LINE = 1 << 22
@@ -69,15 +70,29 @@ class Settled(Entry, frozen=True):
     updates: int
     missing: tuple[int, ...]
     selected: int
+    vetoed: bool = False
+    passed_over: tuple[int, ...] = ()
+    """The validators that lead only after all others."""
+    unawaited: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, block: Block) -> "Settled":
+    def of(cls, block: Block, constants: Constants) -> "Settled":
         assert block.settlement
         standings = [outcome.standing for outcome in block.settlement.outcomes]
         selected = standings.count(Standing.SELECTED)
         missing = tuple(d for d, standing in enumerate(standings) if standing == Standing.MISSING)
         updates = selected + standings.count(Standing.LEFT_OUT)
-        return cls(round_of(block.height), block.proposer, updates, missing, selected)
+        state = block.chain_state
+        return cls(
+            round_of(block.height),
+            block.proposer,
+            updates,
+            missing,
+            selected,
+            block.settlement.vetoed,
+            tuple(state.passed_over),
+            tuple(sorted(state.unawaited(constants))),
+        )
 
 
 class Evaluated(Entry, frozen=True):
@@ -110,6 +125,14 @@ class Silent(Entry, frozen=True):
     members: tuple[int, ...]
 
 
+class Waiting(Entry, frozen=True):
+    """The members that this node waits for and has yet to hear, each time that they change."""
+
+    members: tuple[int, ...]
+    seconds: float
+    """For how much longer."""
+
+
 class Traffic(Entry, frozen=True):
     """Counts since the last such entry. A broadcast is one sent message."""
 
@@ -131,6 +154,7 @@ Event = (
     | Refused
     | Evidence
     | Silent
+    | Waiting
     | Traffic
 )
 

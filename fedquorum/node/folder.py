@@ -1,24 +1,26 @@
-"""The run folder. It holds no keys and no samples, so all of it can be handed to an auditor.
+"""The run folder. It holds no usable key and no sample, so all of it can be handed to an auditor.
 
 run.json              the format version, and whether the run was live or simulated
 config.toml           the resolved config
 task.json             how the data was encoded
+private.enc           of a local run: its keys and its user's config, encrypted
 genesis.json          in format 1, also genesis-2.json... for each extension
 blobs/                the initial model and the frozen tensors
 nodes/INDEX/          chain.sqlite, blobs/ and events.jsonl of each node that ran here
 """
 
 import fcntl
+import logging
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -27,7 +29,7 @@ from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.config.loading import load_config, to_toml
 from fedquorum.config.settings import Config
-from fedquorum.errors import InputError, RuleError
+from fedquorum.errors import DamageError, InputError, RuleError, RunError
 from fedquorum.files import write_durably
 from fedquorum.net.blobs import BlobFolder
 from fedquorum.node.validator.recovery import mark_first_start
@@ -36,6 +38,8 @@ FORMAT = 2
 UNFINISHED = ".being-created"
 LOCK_SECONDS = 2.0
 LARGEST_DOCUMENT = 1 << 24
+
+Result = TypeVar("Result")
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -95,6 +99,7 @@ class RunFolder:
         blobs: Iterable[bytes],
         description: Any,
         first_voters: Iterable[int] = (),
+        files: Mapping[str, bytes] | None = None,
     ) -> "RunFolder":
         """Fill a folder that the caller has locked. `first_voters` have never voted in this run."""
         check_unused(path)
@@ -108,6 +113,8 @@ class RunFolder:
         write_durably(path / "config.toml", to_toml(config).encode())
         write_durably(path / "task.json", as_json(description))
         write_durably(_genesis_path(path, 1), spec.documents[0])
+        for name, content in (files or {}).items():
+            write_durably(path / name, content)
         for blob in blobs:
             BlobFolder(path / "blobs").put(blob)
         # Last, so that a folder with a manifest is complete.
@@ -122,6 +129,13 @@ class RunFolder:
     def config(self) -> Config:
         """The saved config. It can name Python files: only the user's own config may run them."""
         return load_config(self.path / "config.toml")
+
+    def description(self) -> Any:
+        """How the data was encoded."""
+        try:
+            return msgspec.json.decode(read_bounded(self.path / "task.json"))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{self.path / 'task.json'} is damaged: {error}") from None
 
     def save_config(self, config: Config) -> None:
         write_durably(self.path / "config.toml", to_toml(config).encode())
@@ -154,23 +168,51 @@ class RunFolder:
 
     def longest_chain(self) -> Store:
         """The validator's copy that has come furthest, read-only. The caller closes it."""
-        heights = {}
+        return Store(self.read(lambda store: store.path), read_only=True)
+
+    def read(self, reader: Callable[[Store], Result]) -> Result:
+        """What `reader` makes of the furthest validator's copy in which it meets no damage."""
+        heights, damage = {}, []
         for folder in self.validators():
-            with Store(folder.chain, read_only=True) as store:
-                heights[folder.chain] = store.height
-        if not heights:
-            raise InputError(f"{self.path} holds no validator's chain")
-        return Store(max(heights, key=heights.__getitem__), read_only=True)
+            try:
+                with Store(folder.chain, read_only=True) as store:
+                    heights[folder.chain] = head.height if (head := store.head()) else 0
+            except DamageError as error:
+                damage.append(error)
+        for path in sorted(heights, key=heights.__getitem__, reverse=True):
+            try:
+                with Store(path, read_only=True) as store:
+                    result = reader(store)
+            except DamageError as error:
+                damage.append(error)
+            else:
+                _note_passed_over(damage, path)
+                return result
+        raise damage[0] if damage else InputError(f"{self.path} holds no validator's chain")
 
     def head(self) -> Ledger:
         """Where the furthest validator's chain stands. Its store is closed."""
-        with self.longest_chain() as store:
-            return Ledger(self.spec, store)
+        return self.read(partial(Ledger, self.spec))
 
     def find_blob(self, blob_hash: str) -> bytes | None:
-        """A blob from any copy here, checked against its hash."""
-        copies = (self.blobs, *(folder.blobs for folder in self.validators()))
-        return next((blobs.get(blob_hash) for blobs in copies if blob_hash in blobs), None)
+        """A blob from any whole copy here. `RunError` if there are only damaged ones."""
+        damage: list[RunError] = []
+        for blobs in (self.blobs, *(folder.blobs for folder in self.validators())):
+            try:
+                if blob_hash in blobs:
+                    blob = blobs.get(blob_hash)
+                    _note_passed_over(damage, blobs.file(blob_hash))
+                    return blob
+            except RunError as error:
+                damage.append(error)
+        if damage:
+            raise damage[0]
+        return None
+
+
+def _note_passed_over(damage: Iterable[Exception], whole: Path) -> None:
+    for error in damage:
+        logging.getLogger("fedquorum").warning("%s; reading %s instead", error, whole)
 
 
 def read_spec(path: Path) -> ChainSpec:

@@ -69,6 +69,4 @@ def run_member(setup: NodeSetup) -> None:
     except OSError as error:
         if error.errno in DISK_ERRORS:
             raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
-        if not folder.path.is_dir():
-            raise RunError(f"{run.path} was moved or deleted while the run was going") from None
         raise

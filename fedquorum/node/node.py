@@ -204,7 +204,7 @@ class Node:
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
         context.host.record(Traffic(round_of(block.height), *context.messaging.take_counts()))
         if is_news or (context.options.standalone and not self._validates):
-            context.host.record(Settled.of(block))
+            context.host.record(Settled.of(block, context.spec.genesis.constants))
         if is_news and block.settlement:
             limit = min(context.timing.network.barren_limit, context.ledger.last_round)
             check_progress(context.spec.genesis, block.settlement, limit)

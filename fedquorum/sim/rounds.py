@@ -3,18 +3,22 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
+from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.config.settings import Config
 from fedquorum.learning.task import Task
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
-from fedquorum.protocol.records import Attestation, Figures, RoundState, Settlement, UpdateHeader
-from fedquorum.protocol.round import BlobSource, Round
+from fedquorum.protocol.records import Attestation, RoundState, Settlement, UpdateHeader
+from fedquorum.protocol.round import BlobSource, Headers, Round
 from fedquorum.protocol.weights import Weights
-from fedquorum.protocol.work import Assignment, Metrics, Sealed
+from fedquorum.protocol.work import Assignment, Learner, Metrics
 from fedquorum.sim.attacks import Informed, replays, victims_of
 from fedquorum.sim.learners import Delivery, Learners, StartTraining, training_by
 from fedquorum.sim.workers import Workers
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,16 @@ class Position:
     """All that a round starts from."""
 
     state: RoundState
-    model: Weights
-    previous_model: Weights | None = None
+    held: Mapping[Hash, Weights]
+    """The state's `blobs`."""
     kept: Mapping[int, Weights] = field(default_factory=dict)
     """What each device's last training asked to keep."""
+    sealed: Mapping[int, Delivery] | None = None
+    """The round's updates, if it is sealed already. Then nobody trains."""
+
+    @property
+    def model(self) -> Weights:
+        return self.held[self.state.model]
 
 
 @dataclass(frozen=True)
@@ -63,8 +73,8 @@ class PlayedRound:
         """The sealed updates and the new model, one at a time."""
         for device, header in self.headers.items():
             yield header.update, self.deliveries[device].trained.update.to_blob()
-        if model := self.round.model(self.headers, self.settlement.outcomes):
-            yield model.hash, model.blob
+        if made := self.round.aggregate(self.headers, self.settlement.outcomes):
+            yield from made.blobs.items()
 
 
 def play(
@@ -78,14 +88,16 @@ def play(
     workers: Workers | None = None,
     evaluates: Callable[[int], bool] = lambda round_number: True,
 ) -> Generator[PlayedRound, None, None]:
-    """Every round from `start`, or from the genesis, to `last_round` or the genesis's last.
+    """Every round from `start`, or from the genesis, to `last_round` or an early stop.
 
     `blobs` holds the frozen tensors and, without `start`, the genesis's models. Devices train on
     all local cores unless `workers` says otherwise; the results are the same anywhere. Close the
     generator to stop early. A round holds all its updates, so keep none longer than needed.
     """
     learners = Learners(config, task, genesis, blobs[genesis.frozen] if genesis.frozen else None)
-    position = start or _first_position(genesis, blobs)
+    position = start or Position(
+        genesis.start, {name: Weights.from_blob(blobs[name]) for name in genesis.start.blobs}
+    )
     last_round = last_round or genesis.rounds
     blob_size = len(position.model.to_blob())
     workers = workers or Workers.local()
@@ -98,19 +110,16 @@ def play(
         for round_number in range(position.state.round, last_round + 1):
             played = _settle_round(this, task, learners, position, list(arriving))
             position = played.following
-            if round_number < last_round:
+            is_last = round_number == last_round or position.state.stopped
+            if not is_last:
                 # The workers go on while this round is evaluated and recorded.
                 this, arriving = _train_round(genesis, learners, train, position, blob_size)
-            if evaluates(round_number):
+            if is_last or evaluates(round_number):
                 played = replace(played, metrics=learners.by_device[0].evaluate(position.model))
             yield played
             del played
-
-
-def _first_position(genesis: Genesis, blobs: Mapping[Hash, bytes]) -> Position:
-    state = genesis.start
-    previous = Weights.from_blob(blobs[state.previous_model]) if state.previous_model else None
-    return Position(state, Weights.from_blob(blobs[state.model]), previous)
+            if is_last:
+                return
 
 
 def _train_round(
@@ -118,16 +127,14 @@ def _train_round(
 ) -> tuple[Round, Iterator[Delivery]]:
     """Start the training. The deliveries come as they arrive: eavesdroppers' last."""
     state, config = position.state, learners.config
-    held = {state.model: position.model}
-    if state.previous_model and position.previous_model:
-        held[state.previous_model] = position.previous_model
+    held = dict(position.held)
     this = Round(genesis, state, learners.strategy, BlobSource(held.__getitem__, blob_size))
     heard = {device: victims_of(config, device, state) for device in state.invited}
     usable: dict[int, Weights] = {}
 
     def job(device: int) -> tuple[int, Assignment]:
         assignment = this.assignment(position.kept.get(device))
-        previous = position.previous_model if replays(config, device) else None
+        previous = held.get(state.previous_model or "") if replays(config, device) else None
         overheard = {victim: usable[victim] for victim in heard[device] if victim in usable}
         return device, Informed(state, assignment.model, assignment.kept, previous, overheard)
 
@@ -138,6 +145,9 @@ def _train_round(
                 usable[delivery.device] = delivery.trained.update
             yield delivery
 
+    if (sealed := position.sealed) is not None:
+        arrival = sorted(sealed, key=lambda device: bool(heard[device]))
+        return this, taken(sealed[device] for device in arrival)
     first = train([job(device) for device, victims in heard.items() if not victims])
 
     def arrivals() -> Iterator[Delivery]:
@@ -153,35 +163,40 @@ def _settle_round(
     deliveries = {each.device: each for each in sorted(arrived, key=lambda each: each.device)}
     rejected = {d: fault for d, each in deliveries.items() if (fault := this.fault_of(each.header))}
     headers = {d: each.header for d, each in deliveries.items() if d not in rejected}
-    sealed = this.sealed(headers, [each.device for each in arrived if each.device in headers])
-    figures, measuring = zip(*_attest(this.genesis, task, learners, sealed), strict=True)
-    attestations = [Attestation("", each) for each in figures]
-
+    arrival = [each.device for each in arrived if each.device in headers]
+    attestations, measuring = zip(
+        *_by_validators(this, task, learners, lambda each: this.measure(each, headers, arrival)),
+        strict=True,
+    )
     began = time.perf_counter()
     settlement = this.settle(headers, attestations)
+    held = {**position.held, **_new_weights(this, headers, settlement)}
+    if (model := settlement.following.model) != this.state.model:
+        tried = _by_validators(this, task, learners, lambda each: each.answers_finitely(held[model]))
+        if sum(finite for finite, _ in tried) < ValidatorSet(this.genesis.validators).quorum:
+            settlement = this.settle(headers, attestations, vetoed=True)
+    state = settlement.following
     kept = {d: each.trained.kept for d, each in deliveries.items() if each.trained.kept}
-    following = replace(position, state=settlement.following, kept={**position.kept, **kept})
-    model = this.model(headers, settlement.outcomes)
-    if model and model.hash != this.state.model:
-        weights = Weights.from_blob(model.blob)
-        following = replace(following, model=weights, previous_model=position.model)
+    following = Position(state, {name: held[name] for name in state.blobs}, {**position.kept, **kept})
     aggregating = time.perf_counter() - began
     return PlayedRound(
         this, deliveries, rejected, attestations, settlement, following, {}, measuring, aggregating
     )
 
 
-def _attest(
-    genesis: Genesis, task: Task, learners: Learners, sealed: Sealed
-) -> list[tuple[Figures, float]]:
-    """Each validator's figures, and the seconds that they took."""
-    sets = [task.validation(validator) for validator in genesis.validators]
-    measured = {}
-    for validator, samples in zip(genesis.validators, sets, strict=True):
-        if samples not in measured:
+def _new_weights(this: Round, headers: Headers, settlement: Settlement) -> dict[Hash, Weights]:
+    made = this.aggregate(headers, settlement.outcomes)
+    return {name: Weights.from_blob(blob) for name, blob in made.blobs.items()} if made else {}
+
+
+def _by_validators(
+    this: Round, task: Task, learners: Learners, work: Callable[[Learner], Found]
+) -> list[tuple[Found, float]]:
+    """What each validator finds, and the seconds that it took. Equal data is worked on once."""
+    sets = [task.validation(validator) for validator in this.genesis.validators]
+    found = {}
+    for validator, samples in zip(this.genesis.validators, sets, strict=True):
+        if samples not in found:
             began = time.perf_counter()
-            measured[samples] = (
-                learners.by_device[validator].measure(sealed),
-                time.perf_counter() - began,
-            )
-    return [measured[samples] for samples in sets]
+            found[samples] = work(learners.by_device[validator]), time.perf_counter() - began
+    return [found[samples] for samples in sets]

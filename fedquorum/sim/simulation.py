@@ -34,12 +34,13 @@ from fedquorum.protocol.failure import check_progress
 from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Amendment
 from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.work import Trained
+from fedquorum.scoring.fixed import ONE
 from fedquorum.sim.attacks import staged_genesis
+from fedquorum.sim.kept import KeptStates
+from fedquorum.sim.learners import Delivery
 from fedquorum.sim.rounds import PlayedRound, Position, play
 from fedquorum.sim.workers import Workers
-
-# Devices' own models are not stored, so a run that has any is resumed by playing it again.
-PERSONAL_ENTRY = "personal"
 
 
 def run_simulated(
@@ -51,7 +52,7 @@ def run_simulated(
 ) -> RunFolder:
     with prepared(config, path, "simulated", resume, staged_genesis) as setup:
         folder = setup.run.node(0)
-        watcher.begin(setup.run, setup.rounds)
+        watcher.begin(setup.run, setup.rounds, setup.task.kind_in_words)
         with Store(folder.chain) as store, closing(EventWriter(folder.events)) as log:
 
             def record(event: Event) -> None:
@@ -72,15 +73,15 @@ class _Recorder:
         self._ledger = Ledger(spec, store, Evm(spec, store))
         self._signers = setup.keyring.signers(spec)
         self._blobs = setup.run.node(0).blobs
+        self._kept = KeptStates(setup.run, store)
         self._epoch = time.time() - time.monotonic()
 
     def run(self, workers: Workers | None) -> None:
         setup, ledger, genesis = self._setup, self._ledger, self._spec.genesis
         frozen = {genesis.frozen: setup.run.blobs.get(genesis.frozen)} if genesis.frozen else {}
-        again = ledger.store.load(PERSONAL_ENTRY) is not None
-        state = self._spec.genesis.start if again else ledger.state
-        previous = self._weights(state.previous_model) if state.previous_model else None
-        start = Position(state, self._weights(state.model), previous)
+        if ledger.finished and not self._wants_more:
+            return
+        start = self._position()
         since = self._now()
         self._record(Started(ledger.state.round, since, os.getpid()))
         rounds = play(
@@ -94,27 +95,42 @@ class _Recorder:
         )
         with closing(rounds):
             for played in rounds:
-                if played.state.round == ledger.state.round:
-                    since = self._write(played, since)
-                    limit = min(setup.config.network.barren_limit, ledger.last_round)
-                    check_progress(genesis, played.settlement, limit)
+                since = self._write(played, since)
+                limit = min(setup.config.network.barren_limit, ledger.last_round)
+                check_progress(genesis, played.settlement, limit)
                 del played
+
+    @property
+    def _wants_more(self) -> bool:
+        return self._setup.config.rounds > self._ledger.chain_state.planned_rounds
+
+    def _position(self) -> Position:
+        """From what is stored: training again could differ on another machine or release."""
+        ledger, state = self._ledger, self._ledger.state
+        sealed = {
+            device: Delivery(
+                device, header, Trained(self._weights(header.update), header.loss / ONE), 0.0
+            )
+            for device, header in ledger.sealed.items()
+        }
+        held = {name: self._weights(name) for name in state.blobs}
+        return Position(state, held, self._kept.load(), None if ledger.sealing else sealed)
 
     def _write(self, played: PlayedRound, since: float) -> float:
         ledger, played_at = self._ledger, self._now()
-        if played.state != ledger.state or (not ledger.sealing and played.headers != ledger.sealed):
-            raise RunError(f"round {ledger.state.round} does not repeat what the chain holds")
-        if played.following.kept:
-            ledger.store.save(PERSONAL_ENTRY, b"")
         for blob_hash, blob in played.blobs():
             self._blobs.put(blob, blob_hash)
         validators = self._spec.validators
         if ledger.sealing:
             headers = [self._sign(d, Kind.UPDATE, encode(h)) for d, h in played.headers.items()]
             amendment = encode(Amendment(self._setup.config.rounds))
-            approving = validators if self._setup.config.rounds > ledger.last_round else ()
+            approving = validators if self._wants_more else ()
             approvals = [self._sign(each, Kind.APPROVAL, amendment) for each in approving]
+            trained = {device: each.trained for device, each in played.deliveries.items()}
+            self._kept.save({device: each.kept for device, each in trained.items() if each.kept})
             self._commit(Content(headers, None, approvals), played)
+            self._log_training(played, since)
+        self._kept.drop_old()
         attestations = [
             self._sign(validator, Kind.ATTESTATION, encode(replace(each, seal=ledger.parent)))
             for validator, each in zip(validators, played.attestations, strict=True)
@@ -130,22 +146,26 @@ class _Recorder:
         commits = tuple(self._sign(voter, Kind.COMMIT, digest) for voter in voters)
         ledger.append(Certified(block, commits), execution)
 
-    def _log(self, played: PlayedRound, since: float, played_at: float) -> float:
-        """The phases have their measured lengths, and are laid end to end."""
-        number, record, end = played.state.round, self._record, self._now()
+    def _log_training(self, played: PlayedRound, since: float) -> None:
+        number, record = played.state.round, self._record
         for device, delivery in played.deliveries.items():
             trained = delivery.trained
             record(Span(number, "train", since, since + delivery.seconds, device=device))
             record(Submitted(number, {"loss": trained.loss, **trained.metrics}, device))
         for device, reason in played.rejected.items():
             record(Rejected(number, device, reason))
+
+    def _log(self, played: PlayedRound, since: float, played_at: float) -> float:
+        """The phases have their measured lengths, and are laid end to end."""
+        number, record, end = played.state.round, self._record, self._now()
         aggregating = played_at - played.aggregating_seconds
         attesting = max(since, aggregating - sum(set(played.measuring_seconds)))
         record(Span(number, "collect", since, attesting))
         record(Span(number, "attest", attesting, aggregating))
         record(Span(number, "aggregate", aggregating, end))
         record(Committed(number, settle_height(number), 0, end))
-        record(Settled.of(self._ledger.store.block(settle_height(number)).block))
+        block = self._ledger.store.block(settle_height(number)).block
+        record(Settled.of(block, self._spec.genesis.constants))
         record(Evaluated(number, {**played.metrics}))
         return end
 
@@ -154,7 +174,7 @@ class _Recorder:
 
     def _weights(self, blob_hash: str) -> Weights:
         if (blob := self._setup.run.find_blob(blob_hash)) is None:
-            raise RunError(f"{self._setup.run.path} lacks the model {blob_hash}")
+            raise RunError(f"{self._setup.run.path} lacks the model or update {blob_hash}")
         return Weights.from_blob(blob)
 
     def _now(self) -> float:

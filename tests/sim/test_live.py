@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from platformdirs import user_state_path
 from web3 import Web3
 
 from fedquorum.chain.store import Store
@@ -64,15 +65,17 @@ def test_nodes_are_processes_that_end_on_one_block_and_keep_to_their_shares(demo
     assert throttled == {"train", "upload"}
 
 
-def test_keys_are_private_and_outside_the_run_folder(demo):
+def test_keys_are_encrypted_with_one_private_secret(demo):
     path, _ = demo
-    keyring = Keyring(RunFolder(path).spec)
+    keyring = Keyring.of(RunFolder(path))
     stored = b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
     for index in range(4):
         secret = keyring.key(index).secret
         assert secret not in stored
         assert secret.hex().encode() not in stored
-        assert stat.S_IMODE((keyring.path / f"{index}.key").stat().st_mode) == 0o600
+    [secret] = (file for file in user_state_path("fedquorum").glob("secrets/*"))
+    assert stat.S_IMODE(secret.stat().st_mode) == 0o600
+    assert secret.read_bytes() not in stored
 
 
 def test_the_exported_model_loads_and_has_the_reported_accuracy(demo, tmp_path, capsys):

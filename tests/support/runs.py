@@ -75,7 +75,7 @@ def block_of(run, height, node=0):
 
 
 def signers_of(run):
-    return Keyring(run.spec).signers(run.spec)
+    return Keyring.of(run).signers(run.spec)
 
 
 def certify(signers, block, voters=(0, 1, 2), view=0):

@@ -1,51 +1,84 @@
-"""The secrets of local runs. They live outside the run folder, so that sharing it leaks nothing."""
+"""What only a local run's user may know. It lies in the run folder, encrypted with that user's secret.
 
+So it is moved and deleted with the run, and sharing the folder leaks nothing.
+"""
+
+import secrets
+import tomllib
 from pathlib import Path
 
+import msgspec
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from platformdirs import user_state_path
 
-from fedquorum.chain.keys import Key
+from fedquorum.chain.keys import Key, write_private
 from fedquorum.chain.spec import ChainSpec, Signer
-from fedquorum.config.loading import load_config, to_toml
+from fedquorum.config.loading import build_config, load_config, to_toml
 from fedquorum.config.settings import Config
+from fedquorum.deploy.same_data import Fingerprints
 from fedquorum.errors import InputError
-from fedquorum.files import write_durably
+from fedquorum.node.folder import RunFolder, read_bounded
+
+FILE = "private.enc"
 
 
-class Keyring:
-    """Every member's key, and the config as its user gave it.
+class Keyring(msgspec.Struct, frozen=True):
+    genesis: str
+    keys: list[bytes]
+    settings: str
+    """A config can name Python files to run, so a resumed run trusts this copy alone."""
+    fingerprints: Fingerprints
 
-    A config can name Python files to run, so a resumed run trusts this copy, not its folder's.
-    """
-
-    def __init__(self, spec: ChainSpec) -> None:
-        self.path = user_state_path("fedquorum") / "runs" / spec.hash
-
-    def create(self, keys: list[Key], config: Config) -> None:
+    @classmethod
+    def of(cls, run: RunFolder) -> "Keyring":
+        state, file = user_state_path("fedquorum"), run.path / FILE
+        if not file.exists():
+            return cls._of_format_1(run.spec, state / "runs" / run.spec.hash)
         try:
-            for index, key in enumerate(keys):
-                key.save(self._key_path(index))
-            self.save_config(config)
-        except OSError as error:
-            raise InputError(f"cannot keep the keys in {self.path}: {error.strerror}") from None
-
-    def key(self, index: int) -> Key:
-        return Key.load(self._key_path(index))
-
-    def signers(self, spec: ChainSpec) -> list[Signer]:
-        """`spec` has the run's extensions so far, which signatures must cover."""
-        return [Signer(spec, self.key(index)) for index in range(len(spec.genesis.members))]
-
-    def config(self) -> Config:
-        if not self.path.is_dir():
+            keyring = msgspec.msgpack.decode(_cipher().decrypt(read_bounded(file)), type=cls)
+        except InvalidToken:
             raise InputError(
-                f"the keys of this run are not in {self.path}; "
+                f"no secret in {state / 'secrets'} opens {file}; only the user who started the "
+                "run can resume it, or one who copies the files of that user's folder"
+            ) from None
+        if keyring.genesis != run.spec.hash:
+            raise InputError(f"{file} belongs to another run")
+        return keyring
+
+    @classmethod
+    def _of_format_1(cls, spec: ChainSpec, folder: Path) -> "Keyring":
+        if not folder.is_dir():
+            raise InputError(
+                f"the keys of this run are not in its {FILE} or in {folder}; "
                 "only the user who started it can resume it, or one who copies that folder"
             )
-        return load_config(self.path / "config.toml")
+        keys = [Key.load(folder / f"{member.id}.key").secret for member in spec.genesis.members]
+        return cls(spec.hash, keys, to_toml(load_config(folder / "config.toml")), {})
 
-    def save_config(self, config: Config) -> None:
-        write_durably(self.path / "config.toml", to_toml(config).encode())
+    def encrypted(self) -> bytes:
+        return _cipher().encrypt(msgspec.msgpack.encode(self))
 
-    def _key_path(self, index: int) -> Path:
-        return self.path / f"{index}.key"
+    def key(self, index: int) -> Key:
+        return Key(self.keys[index])
+
+    def signers(self, spec: ChainSpec) -> list[Signer]:
+        return [Signer(spec, Key(secret)) for secret in self.keys]
+
+    def config(self) -> Config:
+        return build_config(tomllib.loads(self.settings), {})
+
+
+def _cipher() -> MultiFernet:
+    """Any of the user's secrets opens a run, so that those of another machine can be added."""
+    folder = user_state_path("fedquorum") / "secrets"
+    try:
+        if not any(folder.glob("*.key")):
+            # Renamed into place, so that a run that starts beside this one never reads half.
+            draft = folder / secrets.token_hex(8)
+            write_private(draft, Fernet.generate_key())
+            draft.rename(draft.with_suffix(".key"))
+        return MultiFernet([Fernet(file.read_bytes()) for file in sorted(folder.glob("*.key"))])
+    except OSError as error:
+        raise InputError(f"cannot keep a secret in {folder}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"{folder} has a .key file that holds no secret") from None

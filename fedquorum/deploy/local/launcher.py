@@ -55,7 +55,7 @@ def run_live(
         explorer, *rpc = (
             stack.enter_context(listen(LOOPBACK, 0)) for _ in range(1 + config.validators)
         )
-        watcher.begin(setup.run, setup.rounds)
+        watcher.begin(setup.run, setup.rounds, setup.task.kind_in_words)
         watcher.serving(url_of(explorer), [url_of(listener) for listener in rpc])
         (launcher or Launcher)(setup, ports, rpc, watcher).run(listeners, explorer)
         return setup.run
@@ -83,7 +83,6 @@ class Launcher:
         self._restarts: dict[int, float] = {}
         self._completed: set[int] = set()
         self._lost: set[int] = set()
-        self._rounds = setup.rounds
         self._first_round = setup.head().state.round
 
     def run(self, listeners: list[socket.socket], explorer: socket.socket) -> None:
@@ -189,7 +188,7 @@ class Launcher:
         self._lost.add(index)
         if (
             len(spec.validators) - len(self._lost) < spec.validators.quorum
-            and self._setup.head().height <= 2 * self._rounds
+            and not self._setup.is_over
         ):
             raise RunError(
                 f"{spec.names(self._lost)} died, and {spec.validators.quorum} of "
@@ -212,7 +211,7 @@ class Launcher:
                 self._watcher.event(index, event)
 
     def _check_agreement(self) -> None:
-        last, digests = 2 * self._rounds, set()
+        last, digests = 2 * self._setup.head().last_round, set()
         for folder in self._setup.run.validators():
             with Store(folder.chain, read_only=True) as store:
                 if store.height == last:

@@ -3,19 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
+
+from msgspec.structs import replace
 
 from fedquorum.chain.keys import Key
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import ChainSpec, genesis_document
 from fedquorum.chain.store import Store
-from fedquorum.config.loading import flat, to_table
+from fedquorum.config.loading import flat, to_table, to_toml
 from fedquorum.config.settings import Config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.deploy.declarations import local_genesis, parts_file, strategy_of
-from fedquorum.deploy.local.keyring import Keyring
+from fedquorum.deploy.local.keyring import FILE, Keyring
+from fedquorum.deploy.repair import check_complete, repair
+from fedquorum.deploy.same_data import changed_data, changed_description, fingerprints_of
 from fedquorum.errors import InputError
+from fedquorum.files import write_durably
+from fedquorum.learning.description import read_description
 from fedquorum.learning.learner import TorchLearner, check_learning
 from fedquorum.learning.task import Task, load_task
 from fedquorum.node.context import Options
@@ -56,7 +63,12 @@ class Ready:
     @property
     def rounds(self) -> int:
         """Those that the chain has agreed on, or the config's if it asks for more."""
-        return max(self.config.rounds, self.head().last_round)
+        return max(self.config.rounds, self.head().chain_state.planned_rounds)
+
+    @property
+    def is_over(self) -> bool:
+        head = self.head()
+        return head.finished and self.config.rounds <= head.chain_state.planned_rounds
 
     def options(self, *, standalone: bool = False) -> Options:
         network, pruned = self.config.network, self.run.manifest.pruned_through
@@ -91,11 +103,12 @@ def prepared(
     keys = [Key() for _ in range(config.nodes)]
     genesis, blobs = genesis_of(config, task, [key.address for key in keys], CODE_HASH)
     spec = ChainSpec([genesis_document(genesis)])
+    fingerprints = fingerprints_of(task, dict(enumerate(config.node_names)))
+    keyring = Keyring(spec.hash, [key.secret for key in keys], to_toml(config), fingerprints)
+    files = {FILE: keyring.encrypted()}
     with locked(path):
-        keyring = Keyring(spec)
-        keyring.create(keys, config)
         voters = range(config.validators if mode == "live" else 1)
-        run = RunFolder.create(path, mode, config, spec, blobs.values(), task.description, voters)
+        run = RunFolder.create(path, mode, config, spec, blobs.values(), task.description, voters, files)
         yield Setup(config, task, strategy, run, keyring)
 
 
@@ -106,7 +119,7 @@ def _take_up(
     if run.manifest.mode != mode:
         command = COMMANDS[run.manifest.mode]
         raise InputError(f"{run.path} was made by `fedquorum {command}`; resume it with that")
-    keyring, first = Keyring(run.spec), run.spec.genesis
+    keyring, first = Keyring.of(run), run.spec.genesis
     before, now = flat(to_table(keyring.config())), flat(to_table(config))
     for key in sorted(before.keys() | now.keys()):
         if before.get(key) != now.get(key) and not key.startswith(CHANGEABLE_ON_RESUME):
@@ -115,12 +128,34 @@ def _take_up(
             )
     if config.validators != len(first.validators):
         raise InputError(f"the run in {run.path} has {len(first.validators)} validators")
-    if config.rounds < (rounds := run.head().last_round):
+    again, blobs = genesis_of(config, task, [member.address for member in first.members], CODE_HASH)
+    fingerprints = fingerprints_of(task, dict(enumerate(config.node_names)))
+    if change := (
+        changed_description(*map(read_description, (run.description(), task.description)))
+        or _changed_genesis(first, again)
+        or changed_data(keyring.fingerprints, fingerprints)
+    ):
+        raise InputError(f"the data or the task no longer fits the run in {run.path}: {change}")
+    repair(run, [blobs[name] for name in (first.start.model, first.frozen) if name in blobs])
+    head = run.head()
+    if config.rounds < (rounds := head.chain_state.planned_rounds):
         raise InputError(f"the run in {run.path} has {rounds} rounds; it cannot get fewer")
-    again, _ = genesis_of(config, task, [member.address for member in first.members], CODE_HASH)
-    if (again.members, again.layout, again.frozen) != (first.members, first.layout, first.frozen):
-        raise InputError(f"the data or the model has changed since the run in {run.path} began")
-    keyring.save_config(config)
+    if config.rounds > rounds or not head.finished:
+        check_complete(run)
+    keyring = replace(keyring, settings=to_toml(config), fingerprints=fingerprints)
+    write_durably(run.path / FILE, keyring.encrypted())
     run.save_config(config)
     run.upgrade()
     return keyring
+
+
+def _changed_genesis(first: Genesis, again: Genesis) -> str | None:
+    for old, new in zip(first.members, again.members, strict=True):
+        if old.samples != new.samples:
+            return f"{old.name} had {old.samples} samples, and now has {new.samples}"
+    for old_tensor, new_tensor in zip_longest(first.layout.tensors, again.layout.tensors):
+        if old_tensor != new_tensor:
+            return f"the model's tensor {(old_tensor or new_tensor).names[0]} changed"
+    if first.frozen != again.frozen:
+        return "the model's frozen tensors changed"
+    return "the grades of the data changed" if first.members != again.members else None

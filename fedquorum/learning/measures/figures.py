@@ -13,7 +13,6 @@ from fedquorum.learning.measures.confusion import confusion
 from fedquorum.learning.measures.copies import copies
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
 from fedquorum.learning.measures.inspection import Inspection, Vector
-from fedquorum.protocol.parts.clipping import LONGEST_IN_MEDIANS
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats, leave_one_out
 from fedquorum.scoring.trajectory import Form, trajectory_values
@@ -42,7 +41,8 @@ def _trajectory(inspection: Inspection) -> Floats:
     products = inspection.products_with(reference)
     lengths = np.maximum(np.sqrt(products.diagonal()), TINY)
     typical = median_low([norm for norm in inspection.norms if norm] or [0])
-    wanted = np.append(np.minimum(lengths[:-1], LONGEST_IN_MEDIANS * typical), typical)
+    longest = inspection.genesis.constants.longest_in_medians * typical
+    wanted = np.append(np.minimum(lengths[:-1], longest), typical)
     return _values(inspection, products * np.outer(wanted / lengths, wanted / lengths), "sum")
 
 

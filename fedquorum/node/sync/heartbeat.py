@@ -6,7 +6,7 @@ from fedquorum.errors import RunError
 from fedquorum.net.routing import Audience, Route
 from fedquorum.net.wire import Status
 from fedquorum.node.context import Context
-from fedquorum.node.events import Silent
+from fedquorum.node.events import Silent, Waiting
 from fedquorum.node.timing import HEARTBEATS_PER_SILENCE
 from fedquorum.node.validator.recovery import Recovery
 from fedquorum.protocol.encoding import encode
@@ -31,6 +31,7 @@ class Heartbeat:
         self._recovery = recovery
         self._broker = context.index
         self._silent: tuple[int, ...] = ()
+        self._awaited: tuple[int, ...] = ()
         self._calm_at = context.host.awake()
         self._answered: dict[int, float] = {}
         self._busy: set[int] = set()
@@ -89,8 +90,13 @@ class Heartbeat:
         now = context.host.awake()
         missing = context.presence.silent(spec.validators)
         stalled = len(spec.validators) - len(missing) < spec.validators.quorum
+        members = range(len(spec.genesis.members))
+        awaited = context.presence.awaited(members if self._recovery else spec.validators)
+        if awaited and awaited != self._awaited:
+            self._awaited, rest = awaited, context.presence.first_due - now
+            context.host.record(Waiting(context.ledger.state.round, awaited, rest))
         if self._recovery:
-            silent = context.presence.silent(range(len(spec.genesis.members)))
+            silent = context.presence.silent(members)
             if silent != self._silent:
                 self._silent = silent
                 context.host.record(Silent(context.ledger.state.round, silent))

@@ -10,7 +10,8 @@ class Presence:
     def __init__(self, host: Host, network: Network, own_index: int) -> None:
         self._host = host
         self._silence = network.silence
-        self._first_due = host.awake() + network.startup
+        self._began = host.awake()
+        self.first_due = self._began + network.startup
         self._due: dict[int, float] = {own_index: float("inf")}
         self._heard = {own_index}
         self.finished_at: dict[int, int] = {}
@@ -28,7 +29,13 @@ class Presence:
 
     def due(self, member: int) -> float:
         """When the member counts as silent, unless it is heard before, on the `awake` clock."""
-        return self._due.get(member, self._first_due)
+        return self._due.get(member, self.first_due)
+
+    def awaited(self, members: Iterable[int]) -> tuple[int, ...]:
+        """Those that were never heard, though they could have been, and may yet start in time."""
+        if not self._began + self._silence / 2 <= self._host.awake() < self.first_due:
+            return ()
+        return tuple(member for member in members if member not in self._heard)
 
     def silent(self, members: Iterable[int]) -> tuple[int, ...]:
         now = self._host.awake()

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 
-from fedquorum.protocol.constants import NEW_RUN
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, ceiling, saturate
 from fedquorum.scoring.fixed import ONE, to_fixed
 
 Clipping = Callable[[Tally], ByDevice]
-
-LONGEST_IN_MEDIANS = NEW_RUN.longest_in_medians
 
 
 def to_median_norm(tally: Tally) -> ByDevice:

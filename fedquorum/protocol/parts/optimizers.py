@@ -18,6 +18,7 @@ class Optimizer:
     step: Callable[[Floats, Sequence[Floats], Rules], tuple[Floats, Sequence[Floats]]]
     """(change, moments) -> (step, moments). There are no moments before the first step."""
     usual_rate: float
+    moments: int
 
 
 def _momentum(
@@ -37,7 +38,7 @@ def _adaptive(next_square: Callable[[Floats, Floats, float], Floats]) -> Optimiz
         square = next_square(square, change * change, rules.server_decay)
         return resolved(rules.server_rate) * mean / (np.sqrt(square) + epsilon), [mean, square]
 
-    return Optimizer(step, usual_rate=0.01)
+    return Optimizer(step, usual_rate=0.01, moments=2)
 
 
 def _adam(square: Floats, latest: Floats, decay: float) -> Floats:
@@ -50,7 +51,7 @@ def _yogi(square: Floats, latest: Floats, decay: float) -> Floats:
 
 OPTIMIZERS: dict[str, Part[Optimizer | None]] = {
     "none": Part(None),
-    "momentum": Part(Optimizer(_momentum, usual_rate=1.0)),
+    "momentum": Part(Optimizer(_momentum, usual_rate=1.0, moments=1)),
     "adam": Part(_adaptive(_adam)),
     "yogi": Part(_adaptive(_yogi)),
 }

@@ -60,7 +60,7 @@ def play_cell(cell: Cell) -> Result:
     genesis, blobs = staged_genesis(config, task, addresses, contracts=hash_of(b""))
 
     def evaluates(round_number: int) -> bool:
-        return round_number % cell.evaluate_every == 0 or round_number == config.rounds
+        return round_number % cell.evaluate_every == 0
 
     log = _Log(config, task, genesis)
     for played in play(config, task, genesis, blobs, workers=Workers(1), evaluates=evaluates):
@@ -117,7 +117,7 @@ class _Log:
         ]
         with np.errstate(all="ignore"):
             fair = fairness(losses, self._sizes, self._selections)
-        figures = self._curve.get(config.rounds, {}) | self._times
+        figures = self._curve.get(last.state.round - 1, {}) | self._times
         figures |= fair.of_losses
         if self._personal:
             figures["personal_accuracy"] = float(np.mean(list(self._personal.values())))
