@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import msgspec
 
-from fedquorum.api import comparisons, hosts, reading, reports, runs, starter
+from fedquorum.api import comparisons, hosts, predicting, reading, reports, runs, starter
 from fedquorum.api.child import in_child
 from fedquorum.api.reporting import reporting
 from fedquorum.audit.findings import Findings
@@ -143,6 +143,26 @@ def export(folder: Location, to: Location, *, round: int | Literal["best"] | Non
     return _path(to)
 
 
+def predict(
+    folder: Location, data: Any, *, round: int | str | None = None, task: Location | None = None
+) -> "DataFrame":
+    """Apply a run's model to a path, a DataFrame or an array: a row for each input.
+
+    For a run with a task file, `task` is your own copy of it.
+    """
+    from pandas import DataFrame, Index, Series
+
+    given = _path(data) if isinstance(data, str | os.PathLike) else None
+    packed = None if given else predicting.packed(data)
+    found = in_child(
+        predicting.as_columns, _path(folder), given, packed, _round(round), _path(task)
+    )
+    places, *columns = map(predicting.unpacked, found.columns)
+    unit, *names = found.names
+    index = data.index if isinstance(data, DataFrame | Series) else Index(places, name=unit)
+    return DataFrame(dict(zip(names, columns, strict=True)), index)
+
+
 @reporting()
 def prune(folder: Location, *, keep: int = KEPT_ROUNDS) -> Pruned:
     """Drop the updates of all settled rounds but the last `keep`."""
@@ -255,6 +275,10 @@ def _number(value: object, name: str, kind: type = int) -> Any:
         return kind(text)
     except ValueError:
         raise InputError(f"{name} cannot be {shortened(text)}: expected {kind.__name__}") from None
+
+
+def _round(value: object) -> Any:
+    return value if isinstance(value, str) and value == "best" else _number(value, "round")
 
 
 @overload

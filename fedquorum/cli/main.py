@@ -20,6 +20,7 @@ COMMANDS = {
     "audit": "verify a run by replaying it",
     "report": "write a run's times, accuracy and scores as one HTML page",
     "serve": "offer a run over JSON-RPC and in a browser",
+    "predict": "apply a run's model to a new table, array or folder of images",
     "export": "save a committed model as a safetensors state dict",
     "prune": "drop old updates to free disk space",
     "init": "write a starter config and task",

@@ -1,6 +1,6 @@
 """The whole config, and the checks that span its sections."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -24,6 +24,9 @@ class Config(Section, frozen=True):
     strategy: Annotated[str, about("The preset of parts that runs the round.")] = "quorum"
     task: Annotated[str | None, about("A Python file with your own model and data.")] = None
     names: Annotated[tuple[Name, ...], about("A name for each node; `node-0`... if unset.")] = ()
+    tracking: Annotated[
+        Literal["none", "tensorboard", "mlflow"], about("Where else each round's figures go.")
+    ] = "none"
     data: Data = Data()
     model: Model = Model()
     training: Training = Training()

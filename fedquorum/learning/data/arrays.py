@@ -76,14 +76,18 @@ def read_new_array(path: Path, inputs: Inputs) -> NDArray[Any]:
         else:
             with _archive(path) as archive:
                 values = archive[_key_of_samples(path, archive.files)]
+    return as_samples(values, inputs, str(path))
+
+
+def as_samples(values: NDArray[Any], inputs: Inputs, name: str) -> NDArray[Any]:
     if values.dtype.kind not in "biuf" or not (values.ndim and values.size):
-        raise InputError(f"{path} needs samples of numbers, not {values.dtype} of {values.shape}")
+        raise InputError(f"{name} needs samples of numbers, not {values.dtype} of {values.shape}")
     if inputs.pixels and values.dtype.kind == "f" and not (values.min() >= 0 and values.max() > 1):
-        raise InputError(f"{path} needs pixels as whole numbers, unscaled like the training data")
+        raise InputError(f"{name} needs pixels as whole numbers, unscaled like the training data")
     # Axes of length 1 say nothing, as in grey images with or without a channel.
     if [side for side in values.shape[1:] if side != 1] == [s for s in inputs.shape if s != 1]:
         return np.reshape(values, (-1, *inputs.shape))
-    raise InputError(f"{path} has samples of shape {values.shape[1:]}, and not {inputs.shape}")
+    raise InputError(f"{name} has samples of shape {values.shape[1:]}, and not {inputs.shape}")
 
 
 def encode_array(values: NDArray[Any], inputs: Inputs) -> Fetch:
