@@ -40,8 +40,8 @@ def compare(
     evaluate_every: int,
     workers: int | None,
     scheduler: str | None,
-) -> Records:
-    """A record for each scenario and strategy. The table and the plots are saved in `out`."""
+) -> tuple[Records, Records]:
+    """A record for each scenario and strategy, and for each site too. All is saved in `out`."""
     from fedquorum.sim.compare.grid import HONEST_FEDAVG, grid
 
     if not 0 <= target <= 1:
@@ -56,7 +56,7 @@ def compare(
 
     from fedquorum.sim.compare.plots import draw
     from fedquorum.sim.compare.running import run_cells
-    from fedquorum.sim.compare.table import headline, records, tabulate
+    from fedquorum.sim.compare.table import by_site, headline, records, tabulate
     from fedquorum.sim.workers import Workers
 
     # Each process would hold a CUDA context of its own.
@@ -64,9 +64,9 @@ def compare(
     with _progress_bar() as progress:
         results = run_cells(cells, out, Workers(processes, scheduler), progress)
     rows = tabulate(cells, results, target)
-    table = _saved(records(rows), out / "table")
+    tables = _saved(records(rows), out / "table"), _saved(records(by_site(rows)), out / "sites")
     draw(rows, headline(results), out)
-    return table
+    return tables
 
 
 def sweep(

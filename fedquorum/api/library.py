@@ -72,9 +72,11 @@ def compare(
     workers: int | None = None,
     scheduler: str | None = None,
     out: Location | None = None,
+    by_site: bool = False,
 ) -> "DataFrame":
     """Run strategies x scenarios x seeds: a row for each scenario and strategy.
 
+    With `by_site`, each of those has a row for each site.
     With `sweep`, time live runs over those values of each setting: a row for each run.
     """
     from pandas import DataFrame
@@ -91,7 +93,7 @@ def compare(
             raise InputError("a sweep times one run after another, so it takes no workers")
         ranges = {key: _texts(values, key) for key, values in sweep.items()}
         return DataFrame(in_child(comparisons.sweep, *common, ranges))
-    table = in_child(
+    table, sites = in_child(
         comparisons.compare,
         *common,
         comparisons.TARGET if target is None else _number(target, "target", float),
@@ -99,7 +101,7 @@ def compare(
         _number(workers, "workers"),
         scheduler,
     )
-    return DataFrame(table)
+    return DataFrame(sites if by_site else table)
 
 
 @reporting()
@@ -152,7 +154,7 @@ def predict(
     """
     from pandas import DataFrame, Index, Series
 
-    given = _path(data) if isinstance(data, str | os.PathLike) else None
+    given = _path(Path(data)) if isinstance(data, str | os.PathLike) else None
     packed = None if given else predicting.packed(data)
     found = in_child(
         predicting.as_columns, _path(folder), given, packed, _round(round), _path(task)
@@ -260,10 +262,6 @@ def _toml(value: object, key: str) -> object:
 def _texts(values: str | Iterable[object] | None, name: str) -> list[str]:
     plain = [] if values is None else bounded(values, name)
     return comparisons.listed(",".join(map(str, plain)) if isinstance(plain, list) else str(plain))
-
-
-def _round(value: object) -> Any:
-    return value if isinstance(value, str) and value == "best" else _number(value, "round")
 
 
 def _number(value: object, name: str, kind: type = int) -> Any:

@@ -171,7 +171,7 @@ def _columns(batch: "Predictions", classes: tuple[str, ...]) -> Columns:
     if batch.labels.ndim > 1:
         return places | each("label", batch.labels) | each("probability", batch.probabilities)
     names = (f"probability_{name}" for name in classes)
-    labels = {"label": batch.labels.astype(_type_of(classes))}
+    labels: Columns = {"label": batch.labels.astype(_type_of(classes))}
     return places | labels | dict(zip(names, batch.probabilities.T, strict=True))
 
 

@@ -9,6 +9,7 @@ from fedquorum.config.loading import Table, load_config, override
 from fedquorum.config.settings import Config
 from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.deploy.progress import Progress
+from fedquorum.deploy.tracking import tracked
 from fedquorum.errors import FedquorumError, InputError, RunError
 from fedquorum.node.folder import RunFolder, check_unused, fresh_path
 
@@ -19,8 +20,8 @@ def run(file: Path | None, overrides: Table, out: Path | None, resume: bool) -> 
 
     from fedquorum.sim.faults import run_staged
 
-    with showing_progress(path) as progress:
-        run_staged(config, path, progress, resume)
+    with showing_progress(path) as progress, tracked(config.tracking, progress) as watcher:
+        run_staged(config, path, watcher, resume)
     return path
 
 
@@ -38,8 +39,8 @@ def simulate(
     from fedquorum.sim.workers import Workers
 
     workers = Workers(scheduler=scheduler) if scheduler else None
-    with showing_progress(path) as progress:
-        run_simulated(config, path, progress, resume, workers)
+    with showing_progress(path) as progress, tracked(config.tracking, progress) as watcher:
+        run_simulated(config, path, watcher, resume, workers)
     return path
 
 

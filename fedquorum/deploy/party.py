@@ -18,6 +18,7 @@ from typing import Any
 from fedquorum.deploy.failures import ending_process
 from fedquorum.deploy.forking import fork
 from fedquorum.deploy.membership import Membership, taken_up
+from fedquorum.deploy.tracking import tracked
 from fedquorum.deploy.watcher import Watcher
 from fedquorum.deploy.wiring import listen_for_members, wiring_of
 from fedquorum.errors import InputError, RunError
@@ -56,6 +57,7 @@ def run_party(
                 party.genesis, party.pinned, party.keys, party.out, party.config, party.overrides
             )
         )
+        watcher = stack.enter_context(tracked(member.config.tracking, watcher))
         listener = rpc = None
         if member.validates:
             rpc = stack.enter_context(listen(LOOPBACK, party.rpc_port))

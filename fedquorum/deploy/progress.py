@@ -116,7 +116,9 @@ class Progress(Watcher):
                 self._note_silence(set(members) - {node})
             case Waiting(members=members, seconds=seconds) if members != self._awaited:
                 self._awaited = members
-                self.notice(f"waiting up to {seconds:.0f} s for {self._spec.names(members)} to start")
+                self.notice(
+                    f"waiting up to {seconds:.0f} s for {self._spec.names(members)} to start"
+                )
             case _ if event.round > self._printed:
                 self._collect(node, event)
 

@@ -35,7 +35,8 @@ def check_complete(run: RunFolder) -> None:
     head = run.head()
     needed = dict.fromkeys(head.state.blobs, "earlier model or optimiser's state")
     needed |= {head.state.model: "model"} | {
-        header.update: f"update of {run.spec.name(device)}" for device, header in head.sealed.items()
+        header.update: f"update of {run.spec.name(device)}"
+        for device, header in head.sealed.items()
     }
     for name, what in needed.items():
         if run.find_blob(name) is None:

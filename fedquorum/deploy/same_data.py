@@ -27,9 +27,10 @@ def changed_data(before: Fingerprints, now: Fingerprints) -> str | None:
 
 def changed_description(before: Description, now: Description) -> str | None:
     """The first difference, in words."""
+    old_names, new_names = (tuple(c.name for c in each.inputs.columns) for each in (before, now))
     pairs: list[tuple[str, object, object]] = [
         ("the classes", before.targets.classes, now.targets.classes),
-        ("the columns", *(tuple(c.name for c in each.inputs.columns) for each in (before, now))),
+        ("the columns", old_names, new_names),
     ]
     columns: Iterable[tuple[Column, Column]] = list(
         zip(before.inputs.columns, now.inputs.columns, strict=False)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
@@ -15,7 +14,13 @@ from fedquorum.learning.local_training import LocalTraining
 from fedquorum.learning.measures.figures import BY_ACCURACY, MEASURES
 from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.learning.nests import tensors
-from fedquorum.learning.runner import OUTPUTS_AT_ONCE, Answer, ModelRunner, check_processor, pin_threads
+from fedquorum.learning.runner import (
+    OUTPUTS_AT_ONCE,
+    Answer,
+    ModelRunner,
+    check_processor,
+    pin_threads,
+)
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import load_frozen
 from fedquorum.learning.summary import check_gradable
@@ -29,7 +34,6 @@ from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
 from fedquorum.scoring.fixed import to_fixed
 from fedquorum.scoring.seeds import derive_seed
 
-PERSONAL_SAMPLES = 500
 # A task's own metric sees the whole test set at once, up to so many output values.
 OUTPUTS_FOR_OWN_METRIC = 1 << 24
 
@@ -118,6 +122,11 @@ class TorchLearner:
     def evaluate(self, model: Weights) -> Metrics:
         return self.evaluate_on(model, self._task.test())
 
+    def evaluate_at_site(self, model: Weights) -> Metrics:
+        samples = self._task.site_tests[self._device]
+        metrics = self.evaluate_on(model, samples)
+        return metrics and {"samples": len(samples), **metrics}
+
     def evaluate_on(self, model: Weights, samples: Samples) -> Metrics:
         if not len(samples):
             return {}
@@ -166,33 +175,6 @@ class TorchLearner:
             schedule.steps,
         )
         learned = self._trainer.train(job, assignment, self._device)
-        metrics = self._personal_metrics(learned.personal) if learned.personal else {}
+        personal = self.evaluate_at_site(learned.personal) if learned.personal else {}
+        metrics = {"personal_accuracy": personal["accuracy"]} if "accuracy" in personal else {}
         return Trained(learned.update, learned.loss, learned.kept, metrics)
-
-    def _personal_metrics(self, personal: Weights) -> Metrics:
-        """The personal model on test samples, drawn in the device's own mix of labels."""
-        test, kind = self._task.test(), self._task.kind
-        if not kind.classes or kind.position_axes or kind.soft:
-            return {}
-        ours, theirs = (
-            each.targets.flatten().long() for each in (self._task.shard(self._device), test)
-        )
-        if (
-            isinstance(test.batch(torch.arange(1))[1], Tensor)
-            and min(ours.min(), theirs.min()) >= 0
-        ):
-            seed = derive_seed(self._genesis.seed, "personal test", device=self._device)
-            if metrics := self.evaluate_on(personal, test.subset(_label_mix(theirs, ours, seed))):
-                return {"personal_accuracy": metrics["accuracy"]}
-        return {}
-
-
-def _label_mix(labels: Tensor, like: Tensor, seed: int) -> Tensor:
-    """A draw of positions in `labels`, among which each class is as common as in `like`."""
-    classes = int(max(labels.max(), like.max())) + 1
-    chances = (like.bincount(minlength=classes) / labels.bincount(minlength=classes))[labels]
-    if not chances.any():
-        return torch.arange(0)
-    return chances.multinomial(
-        PERSONAL_SAMPLES, True, generator=torch.Generator().manual_seed(seed)
-    )

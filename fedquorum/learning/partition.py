@@ -1,7 +1,8 @@
 """Deal a source's rows to training shards, validation sets and the test set, without overlap."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ HELD_OUT = 0.2
 MOST_TUNING_SAMPLES = 5000
 LEAST_SHARD = 10
 REGRESSION_STRATA = 10
+SIDES: Final = ("left", "right")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Origins:
     """Rows to partition, or each device's own."""
     validation: Rows | None = None
     test: Rows | None = None
+    own_tests: Mapping[int, Rows] = field(default_factory=dict)
+    """The test rows that came with a device's source."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Split:
     validations: Sequence[Rows]
     """One for each validator, or one for all."""
     test: Rows
+    site_tests: Mapping[int, Rows]
+    """Each device's part of the test rows."""
+    has_own_tests: bool
+    """Whether those come from the devices' own sources, or were dealt to them."""
 
 
 def strata_of(targets: NDArray[np.generic]) -> Rows:
@@ -54,12 +62,14 @@ def split_rows(origins: Origins, strata: Rows, config: Config) -> Split:
         for owner, rows in sources.items()
     }
 
-    test = origins.test
+    test, own = origins.test, origins.own_tests
     if test is None:
-        test = _take_from_all(queues, HELD_OUT)
+        own = _take_from_each(queues, HELD_OUT)
+        test = np.concatenate(list(own.values()))
     validations = _validation_sets(origins, queues, strata, config)
     if data.tuning:
-        test = _take_from_all(queues, HELD_OUT, MOST_TUNING_SAMPLES)
+        own = _take_from_each(queues, HELD_OUT, MOST_TUNING_SAMPLES)
+        test = np.concatenate(list(own.values()))[:MOST_TUNING_SAMPLES]
 
     kept = min(1.0, data.samples / sum(map(len, queues.values()))) if data.samples else 1.0
     shards = {
@@ -70,7 +80,14 @@ def split_rows(origins: Origins, strata: Rows, config: Config) -> Split:
     if not all(map(len, (test, *validations))):
         total = sum(map(len, sources.values()))
         raise InputError(f"{total} samples are too few to hold out validation and test data")
-    return Split(shards, validations, test)
+    if not isinstance(given, Mapping):
+        own = {}
+    elif len(given) == 1:
+        own = dict.fromkeys(given, test)
+    sites = {device: own.get(device, test[:0]) for device in shards}
+    return Split(
+        shards, validations, test, sites if own else _deal(test, shards, strata), bool(own)
+    )
 
 
 def add_label_noise(
@@ -111,10 +128,33 @@ class _Queue:
         return taken
 
 
-def _take_from_all(queues: Mapping[int, _Queue], share: float, most: int | None = None) -> Rows:
+def _take_from_each(
+    queues: Mapping[int, _Queue], share: float, most: int | None = None
+) -> dict[int, Rows]:
     if most:
         share = min(share, most / sum(map(len, queues.values())))
-    return np.concatenate([queue.take(share) for queue in queues.values()])[:most]
+    return {owner: queue.take(share) for owner, queue in queues.items()}
+
+
+def _take_from_all(queues: Mapping[int, _Queue], share: float, most: int) -> Rows:
+    return np.concatenate(list(_take_from_each(queues, share, most).values()))[:most]
+
+
+def _deal(test: Rows, shards: Mapping[int, Rows], strata: Rows) -> dict[int, Rows]:
+    """Divide each stratum's test rows among the devices as its training rows are divided."""
+    theirs = strata[np.concatenate(list(shards.values()))]
+    order = np.argsort(theirs, kind="stable")
+    owners = np.repeat(np.arange(len(shards)), list(map(len, shards.values())))[order]
+    test = test[np.isin(strata[test], theirs)]
+    test = test[np.argsort(strata[test], kind="stable")]
+    ours = strata[test]
+    first, last, start, end = (
+        np.searchsorted(among, ours, side) for among in (ours, theirs[order]) for side in SIDES
+    )
+    places = (np.arange(len(test)) - first + 0.5) / (last - first)
+    dealt = owners[start + (places * (end - start)).astype(np.int64)]
+    ends = np.bincount(dealt, minlength=len(shards)).cumsum()[:-1]
+    return dict(zip(shards, np.split(test[np.argsort(dealt, kind="stable")], ends), strict=True))
 
 
 def _validation_sets(

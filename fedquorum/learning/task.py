@@ -1,7 +1,7 @@
 """A task: the model, each device's data, and how training is judged."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,10 @@ class Task:
     step: Step | None = None
     metric: Metric | None = None
     scheduler: MakeScheduler | None = None
+    site_tests: Mapping[int, Samples] = field(default_factory=dict)
+    """Each device's part of the test data."""
+    has_own_tests: bool = False
+    """Whether those were held out of the devices' own sources."""
 
     @property
     def kind_in_words(self) -> str:
@@ -151,15 +155,20 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
     def shard(device: int, rows: Rows) -> Samples:
         return fitted.ready(samples(rows, add_label_noise(targets[rows], classes, device, config)))
 
+    def held_out(rows: Rows) -> Samples:
+        return fitted.ready(samples(rows, targets[rows]))
+
     task = Task(
         build_model,
         {device: shard(device, rows) for device, rows in split.shards.items()},
-        [fitted.ready(samples(rows, targets[rows])) for rows in split.validations],
-        fitted.ready(samples(split.test, targets[split.test])),
+        list(map(held_out, split.validations)),
+        held_out(split.test),
         classes,
         fitted.kind,
         fitted.loss,
         msgspec.json.decode(msgspec.json.encode(described)),
+        site_tests={device: held_out(rows) for device, rows in split.site_tests.items()},
+        has_own_tests=split.has_own_tests,
     )
     return _with_functions(task, file, model, config.training) if file else task
 

@@ -36,6 +36,8 @@ class Options:
     standalone: bool = False
     """Whether its own log is all that its user sees, and nobody starts the others with it."""
     pruned_through: int = 0
+    has_own_test: bool = False
+    """Whether its test data is its own. If not, it tests only the last model on its part."""
 
 
 class Context:

@@ -61,6 +61,10 @@ class Device:
         return {self._state.model, *own}
 
     @property
+    def has_submitted(self) -> bool:
+        return self._header is not None
+
+    @property
     def _is_late(self) -> bool:
         return self._context.ledger.height != self._height
 

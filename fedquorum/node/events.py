@@ -101,6 +101,13 @@ class Evaluated(Entry, frozen=True):
     metrics: dict[str, float | None]
 
 
+class Tested(Entry, frozen=True):
+    """The same figures on one device's own test data, with the number of its `samples`."""
+
+    metrics: dict[str, float | None]
+    device: int
+
+
 class Rejected(Entry, frozen=True):
     device: int
     reason: str
@@ -150,6 +157,7 @@ Event = (
     | Committed
     | Settled
     | Evaluated
+    | Tested
     | Rejected
     | Refused
     | Evidence

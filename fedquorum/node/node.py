@@ -12,6 +12,7 @@ from fedquorum.net.wire import Status
 from fedquorum.node.context import Context
 from fedquorum.node.device import Device
 from fedquorum.node.events import Committed, Settled, Traffic
+from fedquorum.node.site_test import SiteTest
 from fedquorum.node.sync.catchup import Backfill, Catchup
 from fedquorum.node.sync.heartbeat import Heartbeat
 from fedquorum.node.validator.attendance import Attendance
@@ -39,6 +40,9 @@ class Node:
         self._recovery = Recovery(context) if self._validates else None
         self._evaluation = Evaluation(context) if self._validates else None
         self._attendance = Attendance(context) if self._validates else None
+        # A party's validator tests every model anyway, and its test data is then the site's.
+        is_tested = self._validates and context.options.standalone and context.options.has_own_test
+        self._site_test = None if is_tested else SiteTest(context)
         self._heartbeat = Heartbeat(context, self._status, self._deadline, self._recovery)
         self._device: Device | None = None
         self._validator: Validator | None = None
@@ -140,6 +144,8 @@ class Node:
             self._backfill.poll()
         if self._evaluation:
             self._evaluation.poll()
+        if self._site_test:
+            self._site_test.poll(bool(self._device and self._device.has_submitted))
         if context.is_over:
             self._wind_down()
 
@@ -224,7 +230,9 @@ class Node:
         overdue = context.host.awake() >= self._leave_by
         if self._evaluation and self._evaluation.running:
             return
-        if not self._finished and (overdue or not self._backfill or self._backfill.done):
+        has_all = not self._backfill or self._backfill.done
+        has_all &= not self._site_test or self._site_test.is_done
+        if not self._finished and (overdue or has_all):
             self._finished = True
             self._heartbeat.announce_end()
         members = range(len(context.spec.genesis.members)) if self._validates else ()

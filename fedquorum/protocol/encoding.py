@@ -43,7 +43,7 @@ def decode(content: bytes, kind: type[Decoded]) -> Decoded:
     """
     # Headers, votes and attestations come through several brokers, and again inside blocks.
     read = _decode_remembered if len(content) <= LONGEST_REMEMBERED else _decode_strictly
-    decoded: Decoded = read(content, kind)  # type: ignore[arg-type]
+    decoded: Decoded = read(content, kind)
     return decoded
 
 
@@ -60,7 +60,7 @@ _decode_remembered = lru_cache(maxsize=512)(_decode_strictly)
 def decode_loosely(content: bytes, kind: type[Decoded]) -> Decoded:
     """Accepts any spelling, as protocol 1 did."""
     try:
-        decoded: Decoded = _decoder(kind).decode(content)  # type: ignore[arg-type]
+        decoded: Decoded = _decoder(kind).decode(content)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RuleError(f"malformed {kind.__name__}: {error}") from None
     return decoded

@@ -63,3 +63,6 @@ class Learner(Protocol):
 
     def evaluate(self, model: Weights) -> Metrics:
         """The model's figures on the test data. They never reach the chain or any decision."""
+
+    def evaluate_at_site(self, model: Weights) -> Metrics:
+        """The same on this member's part of the test data, with the number of its `samples`."""

@@ -55,6 +55,8 @@ class PlayedRound:
     measuring_seconds: Sequence[float]
     """One for each validator; those who share a validation set share one measurement."""
     aggregating_seconds: float
+    site_metrics: Mapping[int, Metrics] = field(default_factory=dict)
+    """The new model on devices' own test data, for those that would test it in a live run."""
 
     @property
     def state(self) -> RoundState:
@@ -115,11 +117,18 @@ def play(
                 # The workers go on while this round is evaluated and recorded.
                 this, arriving = _train_round(genesis, learners, train, position, blob_size)
             if is_last or evaluates(round_number):
-                played = replace(played, metrics=learners.by_device[0].evaluate(position.model))
+                played = _evaluated(played, task, learners, is_last)
             yield played
             del played
             if is_last:
                 return
+
+
+def _evaluated(played: PlayedRound, task: Task, learners: Learners, is_last: bool) -> PlayedRound:
+    following, members = played.following, learners.by_device
+    sites = range(len(members)) if is_last else following.state.invited * task.has_own_tests
+    tested = {device: members[device].evaluate_at_site(following.model) for device in sites}
+    return replace(played, metrics=members[0].evaluate(following.model), site_metrics=tested)
 
 
 def _train_round(
@@ -172,12 +181,16 @@ def _settle_round(
     settlement = this.settle(headers, attestations)
     held = {**position.held, **_new_weights(this, headers, settlement)}
     if (model := settlement.following.model) != this.state.model:
-        tried = _by_validators(this, task, learners, lambda each: each.answers_finitely(held[model]))
+        tried = _by_validators(
+            this, task, learners, lambda each: each.answers_finitely(held[model])
+        )
         if sum(finite for finite, _ in tried) < ValidatorSet(this.genesis.validators).quorum:
             settlement = this.settle(headers, attestations, vetoed=True)
     state = settlement.following
     kept = {d: each.trained.kept for d, each in deliveries.items() if each.trained.kept}
-    following = Position(state, {name: held[name] for name in state.blobs}, {**position.kept, **kept})
+    following = Position(
+        state, {name: held[name] for name in state.blobs}, {**position.kept, **kept}
+    )
     aggregating = time.perf_counter() - began
     return PlayedRound(
         this, deliveries, rejected, attestations, settlement, following, {}, measuring, aggregating

@@ -27,6 +27,7 @@ from fedquorum.node.events import (
     Span,
     Started,
     Submitted,
+    Tested,
 )
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import encode
@@ -166,6 +167,9 @@ class _Recorder:
         record(Committed(number, settle_height(number), 0, end))
         block = self._ledger.store.block(settle_height(number)).block
         record(Settled.of(block, self._spec.genesis.constants))
+        for device, metrics in played.site_metrics.items():
+            if metrics:
+                record(Tested(number, {**metrics}, device))
         record(Evaluated(number, {**played.metrics}))
         return end
 

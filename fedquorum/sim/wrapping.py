@@ -28,3 +28,6 @@ class LearnerWrapper:
 
     def evaluate(self, model: Weights) -> Metrics:
         return self._inner.evaluate(model)
+
+    def evaluate_at_site(self, model: Weights) -> Metrics:
+        return self._inner.evaluate_at_site(model)

@@ -76,6 +76,7 @@ def test_own_tables_kills_and_a_lost_store(tmp_path, start):
     nodes["north"].wait_for(unreachable)
     assert "run is in use" in node("north").finish(2)
     assert nodes["north"].output().count(unreachable) == 1
+    nodes["north"].wait_for("s for east, south, west to start")
     nodes |= {name: node(name) for name in VALIDATORS[1:]}
     nodes["west"].wait_for("round 1/8")
     ask = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "eth_blockNumber"}).encode()
@@ -91,10 +92,15 @@ def test_own_tables_kills_and_a_lost_store(tmp_path, start):
     nodes |= {name: node(name) for name in ("east", "west")}
     for each in nodes.values():
         assert "conflicting" not in each.finish()
-    same_end(parties, 16)
+    digest = same_end(parties, 16).digest
+    assert all(f"Last block: 16, {digest}" in each.output() for each in nodes.values())
     assert "connected to the broker of east" in nodes["north"].output()
     assert float(re.findall(r"accuracy +([\d.]+)%", nodes["north"].output())[-1]) > 80
     start(tmp_path / "west", "audit", "run").finish()
+
+    table = tmp_path / "north" / "own.csv"
+    table.write_text(table.read_text().replace("kind-0", "kind-1", 20))
+    assert "no longer fits the run" in node("north", "--rounds", 9).finish(2)
 
 
 def test_mosquitto_from_the_genesis_folder_is_killed_and_restarted(tmp_path, start):

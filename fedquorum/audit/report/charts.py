@@ -9,6 +9,7 @@ from msgspec import Struct
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.summary import totals
 from fedquorum.chain.spec import ChainSpec
+from fedquorum.scoring.sites import HEADLINES
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three of Paul Tol's.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -155,6 +156,25 @@ def _quality(rounds: Rounds) -> Iterator[Chart]:
         title, caption = f"Test {name}", "Of the model that each round commits."
         series = [Series(column, title)]
         yield Chart(key, "quality", "lines", title, caption, title, series, name == "loss")
+    yield from _sites(rounds)
+
+
+def _sites(rounds: Rounds) -> Iterator[Chart]:
+    for name in HEADLINES:
+        tested = [each for each in rounds.settled if f"site_{name}" in each.devices]
+        if tested:
+            is_rate, label = name == "accuracy", "R²" if name == "r2" else name.capitalize()
+            has_lines = len(tested) > 1 and len(rounds.totals) <= len(COLOURS)
+            yield Chart(
+                "sites",
+                "quality",
+                "device-lines" if has_lines else "device-bars",
+                f"{label} at each site",
+                "Of the committed model, on each site's own part of the test data.",
+                f"{label} (%)" if is_rate else label,
+                [Series(f"site_{name}", factor=PERCENT if is_rate else 1)],
+                from_zero=not has_lines,
+            )
 
 
 def _devices(rounds: Rounds) -> Iterator[Chart]:

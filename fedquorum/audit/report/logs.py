@@ -17,6 +17,7 @@ from fedquorum.node.events import (
     Span,
     Started,
     Submitted,
+    Tested,
     Traffic,
 )
 from fedquorum.node.folder import RunFolder
@@ -48,6 +49,7 @@ class RoundLog:
     settled: Settled | None = None
     metrics: Metrics = field(default_factory=dict)
     submitted: dict[int, Metrics] = field(default_factory=dict)
+    tested: dict[int, Metrics] = field(default_factory=dict)
     messages: int = 0
     bytes: int = 0
     dropped: int = 0
@@ -125,6 +127,8 @@ class Logs:
                 log.metrics = log.metrics or event.metrics
             case Submitted():
                 log.submitted[node if event.device is None else event.device] = event.metrics
+            case Tested():
+                log.tested[event.device] = event.metrics
             case Traffic():
                 log.messages += event.messages_sent
                 log.bytes += event.bytes_sent
@@ -153,7 +157,7 @@ def _members_in(event: Event) -> tuple[int, ...]:
     match event:
         case Span(device=int(member)) | Submitted(device=int(member)) | Rejected(device=member):
             return (member,)
-        case Refused(leader=member) | Evidence(offender=member):
+        case Refused(leader=member) | Evidence(offender=member) | Tested(device=member):
             return (member,)
         case Silent(members=members):
             return members

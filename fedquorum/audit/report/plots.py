@@ -70,7 +70,8 @@ def _draw(axes: Axes, chart: Chart, rounds: Rounds) -> None:
     axes.set_ylabel(chart.axis)
     axes.grid(chart.form != "heat", axis="y")
     if chart.form == "device-bars":
-        heights = [total[first.column] * first.factor for total in device_totals(rounds)]
+        totals = [total[first.column] for total in device_totals(rounds)]
+        heights = np.array(totals, dtype=float) * first.factor
         axes.bar(range(len(names)), heights, color=first.colour)
         _name_ticks(axes.xaxis, names, rotation=45, ha="right", rotation_mode="anchor")
         return
@@ -79,7 +80,7 @@ def _draw(axes: Axes, chart: Chart, rounds: Rounds) -> None:
         values = np.array(table, dtype=float) * [[one.factor] for one in chart.series]
         names, colours = [one.label for one in chart.series], [one.colour for one in chart.series]
     else:
-        table = [list(each.devices[first.column]) for each in settled]
+        table = [list(each.devices.get(first.column, [None] * len(names))) for each in settled]
         values, colours = np.array(table, dtype=float).T * first.factor, list(COLOURS)
     if chart.form == "heat":
         _heat(axes, chart, values, names)

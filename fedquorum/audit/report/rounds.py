@@ -13,13 +13,14 @@ from msgspec import Struct
 from fedquorum.audit.explain import Explanation, explain
 from fedquorum.audit.following import Follower
 from fedquorum.audit.report.incidents import Incident, logged_incidents, recorded_incidents
-from fedquorum.audit.report.logs import Logs, RoundLog
+from fedquorum.audit.report.logs import Logs, Metrics, RoundLog
 from fedquorum.audit.report.timing import PARTS, round_time
 from fedquorum.audit.source import FolderSource, Source
 from fedquorum.node.folder import RunFolder
 from fedquorum.scoring import time_model
 from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import to_fixed
+from fedquorum.scoring.sites import worst_site
 
 
 class Round(Struct, frozen=True):
@@ -42,6 +43,9 @@ class DeviceTotal:
     weight: float = 0.0
     shapley: float = 0.0
     last_loss: float | None = None
+    tested_round: int = 0
+    tested: Metrics = field(default_factory=dict)
+    """The model of that round on the device's own test data."""
 
 
 @dataclass
@@ -160,6 +164,15 @@ class Rounds:
     def _join(self, number: int) -> Round:
         recorded, log = self._recorded[number - 1], self.logs.rounds[number]
         figures = {**self._measured(number), **_quality(log), **recorded.figures}
+        for device, metrics in log.tested.items():
+            if number >= (total := self.totals[device]).tested_round:
+                total.tested_round, total.tested = number, metrics
+        sites = {}
+        if worst := worst_site(log.tested):
+            site, name, value = worst
+            figures |= {"worst_site": self.run.spec.name(site), f"worst_site_{name}": value}
+            tested = (log.tested.get(device, {}) for device in range(len(self.totals)))
+            sites = {f"site_{name}": [_tidy(each.get(name)) for each in tested]}
         training: list[float | None] = [None] * len(self.totals)
         for node in log.sittings:
             for span in log.spans(node):
@@ -169,7 +182,7 @@ class Rounds:
             number,
             self.version,
             {name: _tidy(value) for name, value in figures.items() if _tidy(value) is not None},
-            {**recorded.devices, "training_seconds": list(map(_tidy, training))},
+            {**recorded.devices, "training_seconds": list(map(_tidy, training)), **sites},
             [*recorded.incidents, *logged_incidents(self.run.spec, self.logs, number)],
         )
 

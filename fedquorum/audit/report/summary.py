@@ -36,6 +36,7 @@ def latest(rounds: Rounds, column: str) -> tuple[int, float] | None:
 def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
     spec, count = rounds.run.spec, max(1, len(rounds.settled))
     members = zip(spec.genesis.members, rounds.totals, strict=True)
+    tested = dict.fromkeys(name for total in rounds.totals for name in total.tested)
     return [
         {
             "device": member.name,
@@ -48,6 +49,8 @@ def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
             "mean_weight": total.weight / count,
             "shapley_total": total.shapley,
             "last_loss": total.last_loss,
+            "site_round": total.tested_round or None,
+            **{f"site_{name}": total.tested.get(name) for name in tested},
         }
         for index, (member, total) in enumerate(members)
     ]
@@ -56,9 +59,10 @@ def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
 def to_json(rounds: Rounds) -> str:
     spec, settled = rounds.run.spec, rounds.settled
     last = settled[-1].figures if settled else {}
+    unknown = [None] * len(spec.genesis.members)
     series = {
-        column: [each.devices[column] for each in settled]
-        for column in (settled[0].devices if settled else ())
+        column: [each.devices.get(column, unknown) for each in settled]
+        for column in dict.fromkeys(column for each in settled for column in each.devices)
     }
     document = {
         "genesis": spec.hash,

@@ -47,6 +47,13 @@ def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, 
     for name, label, style in qualities:
         if found := latest(rounds, f"test_{name}"):
             yield f"Test {label}", format(found[1], style), f"after round {found[0]}"
+            if worst := latest(rounds, f"worst_site_{name}"):
+                site = rounds.settled[worst[0] - 1].figures["worst_site"]
+                yield (
+                    "At the worst site",
+                    format(worst[1], style),
+                    f"{site}, after round {worst[0]}",
+                )
             break
     if found := latest(rounds, "personal_accuracy"):
         yield "Personal accuracy", f"{found[1]:.2%}", f"mean of the devices in round {found[0]}"

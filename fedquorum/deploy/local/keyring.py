@@ -1,4 +1,4 @@
-"""What only a local run's user may know. It lies in the run folder, encrypted with that user's secret.
+"""What only a local run's user may know: it lies in the run folder, encrypted with their secret.
 
 So it is moved and deleted with the run, and sharing the folder leaks nothing.
 """

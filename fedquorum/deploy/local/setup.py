@@ -34,7 +34,7 @@ from fedquorum.protocol.strategy import Strategy, load_strategy
 Mode = Literal["live", "simulated"]
 GenesisOf = Callable[[Config, Task, Sequence[str], Hash], tuple[Genesis, dict[Hash, bytes]]]
 
-CHANGEABLE_ON_RESUME = ("rounds", "faults", "network.", "training.device")
+CHANGEABLE_ON_RESUME = ("rounds", "faults", "tracking", "network.", "training.device")
 COMMANDS: dict[Mode, str] = {"live": "run", "simulated": "simulate"}
 
 
@@ -72,7 +72,7 @@ class Ready:
 
     def options(self, *, standalone: bool = False) -> Options:
         network, pruned = self.config.network, self.run.manifest.pruned_through
-        return Options(network, self.config.rounds, standalone, pruned)
+        return Options(network, self.config.rounds, standalone, pruned, self.task.has_own_tests)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,9 @@ def prepared(
     files = {FILE: keyring.encrypted()}
     with locked(path):
         voters = range(config.validators if mode == "live" else 1)
-        run = RunFolder.create(path, mode, config, spec, blobs.values(), task.description, voters, files)
+        run = RunFolder.create(
+            path, mode, config, spec, blobs.values(), task.description, voters, files
+        )
         yield Setup(config, task, strategy, run, keyring)
 
 

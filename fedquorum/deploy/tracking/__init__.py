@@ -53,8 +53,8 @@ class Tracking(Watcher):
         self._errors = errors
         self._process: subprocess.Popen[bytes] | None = None
 
-    def begin(self, run: RunFolder, rounds: int) -> None:
-        self._inner.begin(run, rounds)
+    def begin(self, run: RunFolder, rounds: int, task_kind: str) -> None:
+        self._inner.begin(run, rounds, task_kind)
         self._process = subprocess.Popen(
             # -P, or Python would import from the current folder, which may be a stranger's run.
             [sys.executable, "-P", "-m", __name__, self._tracker, run.path.absolute()],

@@ -27,7 +27,7 @@ def figures_by_round(
 
 
 def _of_devices(settled: Round, names: Sequence[str]) -> dict[str, float]:
-    figures = {}
+    figures: dict[str, float] = {}
     for figure, values in settled.devices.items():
         series = {n: value for n, value in zip(names, values, strict=True) if value is not None}
         if series and len(names) > MOST_DEVICES:

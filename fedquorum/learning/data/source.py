@@ -17,7 +17,7 @@ from fedquorum.learning.partition import Origins, Rows
 from fedquorum.learning.samples import Fetch
 
 Part = Literal["training", "validation", "test"]
-Role = int | Literal["pooled", "validation", "test"]
+Role = int | Literal["pooled", "validation", "test"] | tuple[Literal["test"], int]
 """Whose a piece of data is: one device's, or all devices' and still to be partitioned."""
 Piece = TypeVar("Piece")
 
@@ -69,8 +69,10 @@ def read_pieces(
         if "training" not in parts:
             raise InputError(f"{path} holds no training samples")
         for part, piece in parts.items():
-            if not (part == "test" and data.test_path):
+            if part != "test":
                 pieces.append((owner if part == "training" else part, piece))
+            elif not data.test_path:
+                pieces.append(((part, owner) if isinstance(owner, int) else part, piece))
     if data.test_path:
         parts = read(Path(data.test_path))
         if "test" not in parts and list(parts) != ["training"]:
@@ -88,7 +90,9 @@ def origins_of(sizes: Iterable[tuple[Role, int]]) -> Origins:
         start += size
     rows = {role: np.concatenate(parts) for role, parts in pieces.items()}
     own = {role: part for role, part in rows.items() if isinstance(role, int)}
-    return Origins(own or rows["pooled"], rows.get("validation"), rows.get("test"))
+    tests = {role[1]: part for role, part in rows.items() if isinstance(role, tuple)}
+    test = np.concatenate(list(tests.values())) if tests else rows.get("test")
+    return Origins(own or rows["pooled"], rows.get("validation"), test, tests)
 
 
 def fold_name(text: str) -> str:

@@ -1,7 +1,7 @@
 """Scoring each round's model on the test data, for the log only. Validators take turns."""
 
 from fedquorum.node.context import Context
-from fedquorum.node.events import Evaluated
+from fedquorum.node.events import Evaluated, Tested
 
 
 class Evaluation:
@@ -32,10 +32,15 @@ class Evaluation:
         if self._due is None or self._due[1] not in context.blobs:
             return
         (round_number, model), self._due = self._due, None
+        is_own = context.options.standalone and context.options.has_own_test
 
         def record(metrics: dict[str, float]) -> None:
             self.running -= 1
+            if is_own:
+                context.host.record(Tested(round_number, {**metrics}, context.index))
+                del metrics["samples"]
             context.host.record(Evaluated(round_number, {**metrics}))
 
         self.running += 1
-        context.work(lambda: context.learner.evaluate(context.weights(model)), record)
+        evaluate = context.learner.evaluate_at_site if is_own else context.learner.evaluate
+        context.work(lambda: evaluate(context.weights(model)), record)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fedquorum.config.loading import override, to_table
+from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import hash_of
@@ -16,8 +19,11 @@ from fedquorum.protocol.strategy import resolve
 from fedquorum.sim.scenarios import staged, without_attackers
 
 MOST_CELLS = 100_000
+NO_RULES_OR_ATTACKS: dict[str, Any] = {"parts": Parts(), "rules": Rules(), "attacks": ()}
 HONEST_FEDAVG = "fedavg-honest"
 """The yardstick, named like a strategy: FedAvg with the attackers removed."""
+ALONE, POOLED = "alone", "pooled"
+"""Without federation: each site trains by itself, or all data is in one place."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Cell:
             resolve(config),
             [_last_change(Path(source)) for source in sources if source],
             self.evaluate_every,
+            self.strategy if self.strategy in (ALONE, POOLED) else None,
         )
         return hash_of(msgspec.json.encode(facts, order="sorted"))[:24]
 
@@ -59,6 +66,8 @@ def grid(
             for strategy in dict.fromkeys(strategies):
                 if strategy == HONEST_FEDAVG:
                     played = without_attackers(setting)
+                elif strategy in (ALONE, POOLED):
+                    played = replace(setting, strategy="fedavg", **NO_RULES_OR_ATTACKS)
                 else:
                     played = override(setting, {"strategy": strategy})
                 # An unknown strategy is refused before anything is played.

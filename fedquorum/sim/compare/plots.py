@@ -18,9 +18,11 @@ PANELS_ABREAST = 4
 def draw(rows: Sequence[Row], headline: str, folder: Path) -> list[Path]:
     figures = {
         "curves.png": _curves(rows, headline),
-        "overview.png": _overview(rows, headline),
-        "weights.png": _weights(rows),
     }
+    if headline != "loss":
+        figures["overview.png"] = _overview(rows, headline)
+    if federated := [row for row in rows if row.results[0].devices]:
+        figures["weights.png"] = _weights(federated)
     for name, figure in figures.items():
         figure.savefig(folder / name, dpi=110)
     return [folder / name for name in figures]
@@ -44,9 +46,10 @@ def _curves(rows: Sequence[Row], headline: str) -> Figure:
     figure = Figure(layout="constrained")
     for axes, group in _panels(figure, rows):
         for index, row in enumerate(group):
-            rounds = list(row.results[0].curve)
+            # An early stop ends seeds in different rounds.
+            rounds = [r for r in row.results[0].curve if all(r in s.curve for s in row.results)]
             values = np.array(
-                [[each.get(headline, nan) for each in seed.curve.values()] for seed in row.results]
+                [[s.curve[r].get(headline, nan) for r in rounds] for s in row.results]
             )
             colour, dash = f"C{index % 10}", DASHES[index // 10 % len(DASHES)]
             marker = "o" if len(rounds) == 1 else ""
@@ -62,9 +65,8 @@ def _curves(rows: Sequence[Row], headline: str) -> Figure:
             axes.fill_between(rounds, low, high, color=colour, alpha=0.15, linewidth=0)
         # R² has no lower bound, and a diverged run would flatten all the others.
         bottom, top = axes.get_ylim()
-        axes.set(
-            xlabel="round", ylabel=f"test {headline}", ylim=(max(bottom, 0), min(max(top, 0.1), 1))
-        )
+        top = top if headline == "loss" else min(max(top, 0.1), 1)
+        axes.set(xlabel="round", ylabel=f"test {headline}", ylim=(max(bottom, 0), top))
         axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
     return figure

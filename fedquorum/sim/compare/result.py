@@ -1,6 +1,7 @@
 """Play one run of a comparison, and keep what the table and the plots need of it."""
 
 from collections import deque
+from collections.abc import Mapping
 from functools import lru_cache
 from math import ceil, isfinite
 
@@ -8,7 +9,6 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.settings import Config
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.task import Task, load_task
@@ -18,9 +18,11 @@ from fedquorum.protocol.records import Standing
 from fedquorum.protocol.work import Metrics
 from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import ONE
+from fedquorum.scoring.sites import worst_site
 from fedquorum.scoring.time_model import round_time
 from fedquorum.sim.attacks import staged_genesis
-from fedquorum.sim.compare.grid import Cell
+from fedquorum.sim.compare.baselines import play_baseline
+from fedquorum.sim.compare.grid import ALONE, NO_RULES_OR_ATTACKS, POOLED, Cell
 from fedquorum.sim.learners import Learners
 from fedquorum.sim.rounds import PlayedRound, Position, play
 from fedquorum.sim.scenarios import attackers_of
@@ -49,19 +51,26 @@ class Result(Struct, frozen=True):
     figures: Metrics
     """The last test metrics, with fairness and time. Those that are not finite are left out."""
     devices: list[Device]
+    """Empty without federation."""
+    sites: dict[str, Metrics]
+    """The last model on each device's own test data, by the device's name."""
 
 
 def play_cell(cell: Cell) -> Result:
     config = cell.config
     # Nothing that only the strategy reads can change the data, so neighbouring cells share it.
-    neutral = {"strategy": "", "parts": Parts(), "rules": Rules(), "attacks": ()}
-    task = _task(msgspec.structs.replace(config, **neutral))
+    task = _task(msgspec.structs.replace(config, strategy="", **NO_RULES_OR_ATTACKS))
     addresses = [f"0x{device:040x}" for device in range(config.nodes)]
     genesis, blobs = staged_genesis(config, task, addresses, contracts=hash_of(b""))
 
     def evaluates(round_number: int) -> bool:
         return round_number % cell.evaluate_every == 0
 
+    if cell.strategy in (ALONE, POOLED):
+        baseline = play_baseline(cell.strategy == POOLED, config, task, genesis, blobs, evaluates)
+        curve = {number: _finite(metrics) for number, metrics in baseline.curve.items()}
+        figures = curve[config.rounds] | {"training_seconds": baseline.seconds}
+        return _result(config, "", curve, figures, [], baseline.sites)
     log = _Log(config, task, genesis)
     for played in play(config, task, genesis, blobs, workers=Workers(1), evaluates=evaluates):
         log.add(played)
@@ -80,6 +89,7 @@ class _Log:
         self._config, self._task, self._genesis = config, task, genesis
         self._sizes = [len(task.shard(device)) for device in range(config.nodes)]
         self._curve: dict[int, Metrics] = {}
+        self._sites: Mapping[int, Metrics] = {}
         self._selections: list[list[bool]] = []
         self._ending: deque[list[tuple[int, int]]] = deque(maxlen=ceil(LAST_PART * config.rounds))
         self._shapley = np.zeros(config.nodes)
@@ -90,6 +100,7 @@ class _Log:
         state, outcomes = played.state, played.settlement.outcomes
         if played.metrics:
             self._curve[state.round] = _finite(played.metrics)
+            self._sites = played.site_metrics
         selected = [outcome.standing == Standing.SELECTED for outcome in outcomes]
         self._selections.append(selected)
         weights = [outcome.weight for outcome in outcomes]
@@ -128,7 +139,21 @@ class _Log:
                 zip(ending.tolist(), fair.selection_rates, strict=True)
             )
         ]
-        return Result(last.state.model, self._curve, _finite(figures), devices)
+        return _result(config, last.state.model, self._curve, figures, devices, self._sites)
+
+
+def _result(
+    config: Config,
+    model: str,
+    curve: dict[int, Metrics],
+    figures: Metrics,
+    devices: list[Device],
+    sites: Mapping[int, Metrics],
+) -> Result:
+    named = {name: _finite(sites[device]) for device, name in enumerate(config.node_names)}
+    if worst := worst_site(named):
+        figures = figures | {f"worst_site_{worst[1]}": worst[2]}
+    return Result(model, curve, _finite(figures), devices, named)
 
 
 def _finite(metrics: Metrics) -> Metrics:

@@ -137,6 +137,8 @@ class ToyLearner:
     def evaluate(self, model: Weights) -> Metrics:
         return {}
 
+    evaluate_at_site = evaluate
+
 
 def _transaction(address: str, calldata: bytes) -> bytes:
     return hashlib.sha256(address.encode() + calldata).digest()

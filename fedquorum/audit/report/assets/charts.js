@@ -45,7 +45,7 @@ const seriesLine = (rows, series, more) =>
   line(rows, rows.map((row) => scaled(row.figures[series.column], series.factor)), series, more);
 
 const deviceValues = (rows, { column, factor }, device) =>
-  rows.map((row) => scaled(row.devices[column][device], factor));
+  rows.map((row) => scaled(row.devices[column]?.[device], factor));
 
 // Each form gives its traces, its part of the layout, and what a click on a point selects.
 const FORMS = {

@@ -28,7 +28,8 @@ function table(titles, rows) {
   const cell = (tag) => (value, place) =>
     element(tag, { className: titles[place].endsWith(" ") ? "text" : "" }, String(value));
   const row = ({ cells, marked, open }) => {
-    const onkeydown = (event) => event.key === "Enter" && open();
+    // A handler that returns false cancels the key, which would trap Tab.
+    const onkeydown = (event) => void (event.key === "Enter" && open());
     const actions = open && { tabIndex: 0, onclick: open, onkeydown };
     return element("tr", { className: marked ? "marked" : "", ...actions }, cells.map(cell("td")));
   };

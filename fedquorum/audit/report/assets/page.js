@@ -48,6 +48,19 @@ function showBreakdown() {
         element("b", null, percent(share)), element("span", null, ` · ${total}`), element("p", null, meaning)))));
 }
 
+function showSites() {
+  const names = Object.keys(view.devices[0]).filter((key) => key.startsWith("site_")).map((key) => key.slice(5));
+  const tested = view.devices.filter((each) => each.site_round);
+  const formats = { round: whole, samples: whole, accuracy: percent, precision: percent, recall: percent };
+  const titles = { auc: "AUC", iou: "IoU", r2: "R²" };
+  byId("sites").hidden = !tested.length;
+  refill(byId("sites"),
+    heading("The model at each site", "On data held out of the site's own. Where one source was split, on test data in the site's mix of labels."),
+    table(["Site ", ...names.map((name) => titles[name] ?? worded(name))], tested.map((each) => ({
+      cells: [each.device, ...names.map((name) => (formats[name] ?? decimal)(each[`site_${name}`]))],
+    }))));
+}
+
 function showTables() {
   const titles = ["Device ", "Role ", "Samples", "Selected", "Missed rounds", "Mean score", "Mean weight", "Shapley total", "Last loss"];
   refill(byId("device-totals"),
@@ -140,6 +153,7 @@ function take(news) {
   for (const section of document.querySelectorAll("section")) section.hidden = !rows.length;
   showHeader();
   showBreakdown();
+  showSites();
   showTables();
   showCharts();
   showRound();
