@@ -60,7 +60,7 @@ _decode_remembered = lru_cache(maxsize=512)(_decode_strictly)
 def decode_loosely(content: bytes, kind: type[Decoded]) -> Decoded:
     """Accepts any spelling, as protocol 1 did."""
     try:
-        decoded: Decoded = _decoder(kind).decode(content)
+        decoded: Decoded = _decoder(kind).decode(content)  # type: ignore[arg-type]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RuleError(f"malformed {kind.__name__}: {error}") from None
     return decoded
