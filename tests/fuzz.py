@@ -33,6 +33,7 @@ def run_at(height):
         script.world.run(60, lambda: script.hosts[1].node.context.ledger.height >= height)
         # More than f members lie here, so only validator 1's own conduct is judged.
         script.faulty.update({0, 2, 3, 4})
+        script.referee.committed = lambda host, height: None
         script.referee.sent = lambda _, message, size: check_fits(script, message, size)
     runs[height] = script, uses + 1
     return script

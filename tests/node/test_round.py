@@ -259,9 +259,9 @@ def test_attestations_are_a_quorum_distinct_whole_and_bound_to_the_seal(spoil, r
     script = Script()
 
     def content(stage):
-        if not {0, 1, 2} <= stage._attestations.keys() or not stage._content:
+        if not {0, 1, 2} <= stage._attestations.held.keys() or not stage._content:
             return None
-        good = [stage._attestations[signer] for signer in range(3)]
+        good = [stage._attestations.held[signer] for signer in range(3)]
 
         def own(**changes):
             body = encode(replace(decode(good[2].body, Attestation), **changes))

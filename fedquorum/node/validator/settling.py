@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.consensus.pbft import Proposal
 from fedquorum.chain.ledger import Content
-from fedquorum.chain.validity import check_attestation
 from fedquorum.errors import RuleError
 from fedquorum.net.routing import Audience
 from fedquorum.node.context import Context
 from fedquorum.node.events import Span
 from fedquorum.node.validator.attendance import Attendance
+from fedquorum.node.validator.attestations import Attestations
 from fedquorum.node.validator.sealing import Sealing
 from fedquorum.protocol.encoding import PROTOCOL, decode, encode
 from fedquorum.protocol.messages import Kind, Signed
@@ -40,7 +40,7 @@ class Settling:
         self._aggregating_since: float | None = None
         self._finite: dict[str, bool | None] = {self._state.model: True}
         self.deadline = context.host.awake() + context.timing.network.deadline
-        self._attestations: dict[int, Signed] = {}
+        self._attestations = Attestations(context)
         self._has_blobs = False
         self._must_measure = attesting
         self._content: Content | None = None
@@ -50,7 +50,7 @@ class Settling:
         saved = ledger.store.load(JOURNAL_ENTRY)
         if saved and (message := decode(saved, Signed)).height == self._height:
             self._must_measure = False
-            self._attestations[context.index] = message
+            self._attestations.receive(message)
             self.resend()
 
     @property
@@ -59,21 +59,12 @@ class Settling:
         return self._measuring or None in self._finite.values()
 
     def receive(self, message: Signed) -> None:
-        context = self._context
         if message.kind is not Kind.ATTESTATION:
             raise RuleError("a message that belongs to a seal")
-        known = self._attestations.get(message.sender)
-        if known and known.body == message.body:
-            return
-        attestation = decode(message.body, Attestation)
-        if known:
-            context.report_conflict(known, message)
-        else:
-            check_attestation(context.ledger, context.round, message.sender, attestation)
-            self._attestations[message.sender] = message
+        self._attestations.receive(message)
 
     def resend(self) -> None:
-        if own := self._attestations.get(self._context.index):
+        if own := self._attestations.held.get(self._context.index):
             self._context.messaging.forward(Audience.VALIDATORS, own)
 
     def poll(self) -> None:
@@ -90,10 +81,10 @@ class Settling:
                 context.work(measure, self._attest)
             else:
                 self._attest(measure())
-        if self._content is None and len(self._attestations) >= context.spec.validators.quorum:
+        if self._content is None and self._attestations.is_complete:
             self._begin_aggregating()
             self._content = self.content_of(
-                [each for _, each in sorted(self._attestations.items())]
+                [each for _, each in sorted(self._attestations.held.items())]
             )
         if (
             self.ready_since is None
@@ -121,7 +112,7 @@ class Settling:
         )
         message = context.signer.sign(Kind.ATTESTATION, self._height, encode(attestation))
         context.ledger.store.save(JOURNAL_ENTRY, encode(message))
-        self._attestations[context.index] = message
+        self._attestations.receive(message)
         self.resend()
 
     def _begin_aggregating(self) -> None:
@@ -169,12 +160,16 @@ class Settling:
         """Whether to prepare a valid block yet; `RuleError` to refuse it.
 
         Validators with data of their own can differ on whether a model is finite. Once more views
-        have failed than liars can cause, they take a veto on trust, so that the chain goes on.
+        have failed than liars can cause, they take a veto on trust, and any quorum's
+        attestations, so that the chain goes on.
         """
         assert block.settlement
         vetoed = block.settlement.vetoed
         content = Content(block.messages, block.settlement)
-        is_trusted = vetoed and proposal.view > self._context.spec.validators.tolerated
+        is_late = proposal.view > self._context.spec.validators.tolerated
+        if not (proposal.was_prepared or is_late or self._attestations.is_fair(block)):
+            return False
+        is_trusted = vetoed and is_late
         if not (proposal.was_prepared or is_trusted):
             content = self.content_of(block.messages) if vetoed else content
             if (finite := self._is_finite(content)) is None:
