@@ -162,16 +162,18 @@ def remeasured(path, capsys, settings=""):
 
 @pytest.mark.parametrize(("liars", "verdict"), [([1], "verified"), ([0, 1, 3], "disputed")])
 def test_remeasuring_names_those_who_lied(tmp_path, monkeypatch, capsys, liars, verdict):
-    honest = rounds._attest
+    honest = rounds._by_validators
 
-    def attest(*arguments):
-        attested = honest(*arguments)
+    def lying(*arguments):
+        found = honest(*arguments)
         for liar in liars:
-            figures, seconds = attested[liar]
-            attested[liar] = figures | {"loss": (0, *figures["loss"][1:])}, seconds
-        return attested
+            attestation, seconds = found[liar]
+            if not isinstance(attestation, bool):
+                figures = attestation.figures | {"norm": (0, *attestation.figures["norm"][1:])}
+                found[liar] = replace(attestation, figures=figures), seconds
+        return found
 
-    monkeypatch.setattr(rounds, "_attest", attest)
+    monkeypatch.setattr(rounds, "_by_validators", lying)
     path = runs.simulate(tmp_path / "run", {"rounds": 2, "seed": 5})
     assert verify(path).verdict == "verified"
     status, findings = remeasured(path, capsys)
@@ -179,7 +181,7 @@ def test_remeasuring_names_those_who_lied(tmp_path, monkeypatch, capsys, liars, 
     named = [each for each in findings["far_off"] if each["validator"]]
     assert [each["validator"] for each in named] == [f"node-{liar}" for liar in liars]
     first = named[0]["first"]
-    assert (named[0]["count"], first["device"], first["figure"]) == (2, "node-0", "loss")
+    assert (named[0]["count"], first["device"], first["figure"]) == (2, "node-0", "norm")
 
 
 def test_own_validation_sets_and_arrival_order_accuse_nobody(tmp_path, capsys):

@@ -106,7 +106,8 @@ def test_refusals_drop_nothing(run, tmp_path, monkeypatch):
         prune(run.path, keep=-1)
     with pytest.raises(InputError, match="no folder"):
         prune(tmp_path / "none", keep=0)
-    runs.execute_sql(run, 0, "UPDATE blocks SET certified = x'00' WHERE height = 6")
+    for node in range(4):
+        runs.execute_sql(run, node, "UPDATE blocks SET certified = x'00' WHERE height = 6")
     with pytest.raises(InputError, match="damaged"):
         prune(run.path, keep=0)
     assert stored(run) == before

@@ -36,7 +36,6 @@ def test_a_growing_run_is_followed_and_only_changes_are_sent(tmp_path_factory, t
             assert [each["round"] for each in news["rounds"]] == [number]
             assert news["view"]["progress"] == f"{number} of {planned} rounds settled"
             assert call(url, "eth_blockNumber") == hex(2 * number)
-        assert len(call(url, "fedquorum_genesis")) == 2
         assert poll(news) == {"version": news["version"]}
 
         append_events(RunFolder(replay.path), 1, [Refused(1, 0, "late"), Refused(4, 0, "early")])

@@ -19,4 +19,4 @@ def test_the_announced_disk_is_what_a_run_takes(tmp_path, trained):
     settings = {"task": tmp_path / "task.py", "training.steps": 1, "strategy": "fedavg"}
     run = runs.simulate(tmp_path / "run", settings)
     used = sum(file.stat().st_size for file in run.rglob("*") if file.is_file())
-    assert bytes_needed(RunFolder(run)) == pytest.approx(used, rel=0.1)
+    assert bytes_needed(RunFolder(run), runs.SMALL["rounds"]) == pytest.approx(used, rel=0.1)

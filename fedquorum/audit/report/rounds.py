@@ -68,6 +68,8 @@ class Rounds:
         self.columns: dict[str, None] = {}
         """The names of the figures that some round has, in order."""
         self.version = 0
+        self.planned = run.spec.genesis.rounds
+        """The number of the run's last round."""
         self._recorded: list[_Recorded] = []
         self._unread: set[int] = set()
 
@@ -82,17 +84,13 @@ class Rounds:
         source.run = None
         return source
 
-    @property
-    def planned(self) -> int:
-        """The number of the run's last round."""
-        return self.run.spec.chain_state_after(self._chain.store.head()).last_round
-
     def close(self) -> None:
         self._chain.store.close()
 
     def refresh(self) -> None:
         before = self.run
         self._chain.look()
+        self.planned = self.run.spec.chain_state_after(self._chain.store.head()).last_round
         self._unread |= self.logs.read()
         for number in range(len(self._recorded) + 1, self._chain.store.height // 2 + 1):
             self._recorded.append(self._record(explain(self.source, None, number)))
