@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from math import isclose
+from typing import TYPE_CHECKING
 
 from fedquorum.config.limits import shortened
 from fedquorum.learning.description import Column, Description, Scaling
-from fedquorum.learning.task import Task
+
+if TYPE_CHECKING:
+    from fedquorum.learning.task import Task
 
 Fingerprints = dict[str, str]
 """By what they are of, in words. They could confirm a guess of the data, so they stay private."""
 
 
-def fingerprints_of(task: Task, devices: Mapping[int, str]) -> Fingerprints:
+def fingerprints_of(task: "Task", devices: Mapping[int, str]) -> Fingerprints:
     """`devices` has their names."""
     return {"the kind of task": task.kind_in_words} | {
         f"the {part} of {name}": digest

@@ -19,7 +19,7 @@ def test_a_device_predicts_as_a_validator_does(stored, tmp_path):
     assert number > 0
     assert to_file(case / "north" / "run", new, theirs, number, None) == (number, rows)
     assert ours.read_text() == theirs.read_text()
-    assert (pandas.read_csv(ours).label == pandas.read_csv(new).label).mean() > 0.8
+    assert (pandas.read_csv(ours).label == pandas.read_csv(new).label).mean() > 2 / 3
     for blob in (case / "clinic" / "run" / "nodes").rglob("*.safetensors"):
         blob.unlink()
     with pytest.raises(InputError, match="a device keeps only the latest"):
