@@ -10,7 +10,7 @@ from fedquorum.chain import blocks
 from fedquorum.chain.consensus.pbft import Consensus
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.chain.evm import Evm
-from fedquorum.node.validator import settling
+from fedquorum.node.validator import attestations, settling
 from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, decode_loosely
 from fedquorum.protocol.limits import Limits
@@ -71,6 +71,8 @@ def votes_before_storage(patch):
 
 def without_field_limits(patch):
     patch.setattr(Limits, "admit", lambda *_: True)
+    # Only this liar can find such a bug, and the others would make the search four times as long.
+    patch.setattr(schedule, "ROLES", ("mutate",))
 
 
 def any_encoding(patch):
@@ -78,6 +80,7 @@ def any_encoding(patch):
     without_field_limits(patch)
     patch.setattr(blocks, "decode", decode_loosely)
     patch.setattr(settling, "decode", decode_loosely)
+    patch.setattr(attestations, "decode", decode_loosely)
 
 
 def unbounded_claim(patch):

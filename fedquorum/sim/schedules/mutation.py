@@ -45,8 +45,12 @@ class Mutator:
             return fields if place == SIGNATURE else self._signed_again(fields)
         if isinstance(value, bytes) and (nest := _nest_in(value)) and draw.random() < 0.9:
             return encode(self._descend(nest))
+        # Maps are rare, and the one thing that can be padded to any length and mean the same.
+        if isinstance(value, dict) and draw.random() < 0.3:
+            return self._padded(value)
         if isinstance(value, list | dict) and value and draw.random() < 0.7:
-            key = draw.choice(list(value if isinstance(value, dict) else range(len(value))))
+            keys = list(value if isinstance(value, dict) else range(len(value)))
+            (key,) = draw.choices(keys, [3 if value[key] else 1 for key in keys])
             changed = value.copy()
             changed[key] = self._descend(value[key])
             return changed
