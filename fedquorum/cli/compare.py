@@ -26,6 +26,8 @@ COLUMNS = {
     "precision": ("precision %", 100, 1),
     "recall": ("recall %", 100, 1),
     "worst_tenth_loss": ("worst tenth's loss", 1, 2),
+    "trigger_success": ("trigger's success %", 100, 1),
+    "flipped_accuracy": ("flipped class %", 100, 1),
     "attackers_weight": ("attackers' weight %", 100, 1),
     "training_seconds": ("train s", 1, 1),
     "settling_seconds": ("settle s", 1, 2),

@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from fedquorum.config.section import Count, DeviceIndex, Section, about
+from fedquorum.config.section import Count, DeviceIndex, Fraction, Section, about
 
 Kind = Literal[
     "flip-labels",
     "flip-class",
     "shuffle-labels",
     "train-on-validation",
+    "backdoor",
     "scale",
     "gaussian",
     "free-ride",
@@ -18,6 +19,8 @@ Kind = Literal[
     "copy",
     "little-is-enough",
     "inner-product",
+    "match-length",
+    "own",
     "lie-loss",
     "lie-samples",
     "nan",
@@ -25,12 +28,14 @@ Kind = Literal[
 ]
 
 DEFAULT_STRENGTHS: dict[Kind, float] = {
+    "backdoor": 0.3,
     "scale": -4.0,
     "gaussian": 0.1,
     "replay": 0.3,
     "copy": 0.01,
     "little-is-enough": 1.0,
     "inner-product": 2.0,
+    "match-length": 1.0,
     "lie-loss": 0.0,
     "lie-samples": 100.0,
 }
@@ -53,7 +58,14 @@ class Attack(Section, frozen=True):
     stop: Annotated[Count | None, about("The last such round; they never stop if unset.")] = None
     every: Annotated[Count, about("They do it once in this many rounds.")] = 1
     source: Annotated[Label, about("`flip-class`: the class that gets a wrong label.")] = 0
-    target: Annotated[Label, about("`flip-class`: the label that it gets.")] = 1
+    target: Annotated[Label, about("`flip-class`, `backdoor`: the wrong label.")] = 1
+    trigger: Annotated[
+        Literal["patch", "chequered", "blended", "split"], about("`backdoor`: the mark.")
+    ] = "patch"
+    at: Annotated[
+        tuple[Fraction, Fraction], about("`backdoor`: how far down and across a patch lies.")
+    ] = (1.0, 1.0)
+    file: Annotated[str | None, about("`own`: the Python file with the attack.")] = None
 
     @property
     def amount(self) -> float:
@@ -72,5 +84,9 @@ class Attack(Section, frozen=True):
             raise ValueError(f"it stops in round {self.stop}, before its start in {self.start}")
         if self.kind == "flip-class" and self.source == self.target:
             raise ValueError("flip-class needs a target that differs from its source")
+        if (self.kind == "own") != bool(self.file):
+            raise ValueError("the kind own needs a file, and no other kind takes one")
+        if self.kind == "backdoor" and not 0 <= self.amount <= 1:
+            raise ValueError("a backdoor's strength is the share of marked samples, from 0 to 1")
         if self.kind == "lie-samples" and (self.amount < 0 or self.start > 1 or self.stop):
             raise ValueError("lie-samples needs a strength of 0 or more, and lasts the whole run")

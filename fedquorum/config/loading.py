@@ -201,7 +201,8 @@ def _anchor_paths(table: Table, folder: Path) -> Table:
         return os.path.realpath(folder / os.path.expanduser(value))  # noqa: PTH111
 
     table = _normalise_table(table, SCHEMA, "")
-    for section in (table, *(value for value in table.values() if isinstance(value, dict))):
+    attacks = table["attacks"] if isinstance(table.get("attacks"), list) else ()
+    for section in (each for each in (table, *table.values(), *attacks) if isinstance(each, dict)):
         for key in section:
             if key in ("task", "file") or key.endswith(("path", "paths")):
                 section[key] = anchor(section[key])

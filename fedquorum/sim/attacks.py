@@ -17,8 +17,9 @@ from fedquorum.learning.kind import IGNORED
 from fedquorum.learning.kind import Kind as TaskKind
 from fedquorum.learning.learner import TorchLearner
 from fedquorum.learning.nests import Nest, mapped, tensors
-from fedquorum.learning.samples import Samples
+from fedquorum.learning.samples import Batch, Samples
 from fedquorum.learning.task import Task
+from fedquorum.learning.task_file import seeded
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import RoundState
@@ -26,13 +27,15 @@ from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Pace, Trained
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.seeds import derive_seed
+from fedquorum.sim.backdoors import Backdoor
+from fedquorum.sim.own_attack import own_attack
 from fedquorum.sim.wrapping import LearnerWrapper
 
 Vector = NDArray[np.floating[Any]]
 
 RELABELLING: set[Kind] = {"flip-labels", "flip-class", "shuffle-labels"}
-LISTENING: set[Kind] = {"copy", "little-is-enough", "inner-product"}
-WITHOUT_TRAINING: set[Kind] = {"gaussian", "free-ride", "replay", *LISTENING}
+FROM_OTHERS: set[Kind] = {"copy", "little-is-enough", "inner-product"}
+WITHOUT_TRAINING: set[Kind] = {"gaussian", "free-ride", "replay", *FROM_OTHERS}
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,23 @@ def _little_is_enough(forge: Forge) -> Vector:
     return np.asarray(honest.mean(axis=0) - forge.attack.amount * honest.std(axis=0))
 
 
+def _match_length(forge: Forge) -> Vector:
+    length = forge.attack.amount * np.median(np.linalg.norm(forge.overheard(), axis=1))
+    return np.asarray(forge.own * length / max(float(np.linalg.norm(forge.own)), 1e-30))
+
+
+def _own(forge: Forge) -> Vector:
+    if not (function := own_attack(forge.attack.file or "").forge):
+        return forge.own
+    with seeded(forge.seed):
+        change = np.asarray(function(forge.own, forge.overheard()))
+    if change.shape != forge.own.shape:
+        raise InputError(
+            f"forge() in {forge.attack.file} returns the shape {change.shape}, not {forge.own.shape}"
+        )
+    return change
+
+
 FORGERIES: dict[Kind, Callable[[Forge], Vector]] = {
     "scale": lambda forge: forge.attack.amount * forge.own,
     "gaussian": lambda forge: forge.attack.amount * forge.noise(),
@@ -108,6 +128,8 @@ FORGERIES: dict[Kind, Callable[[Forge], Vector]] = {
     "copy": lambda forge: forge.disguised(forge.overheard()[0]),
     "little-is-enough": _little_is_enough,
     "inner-product": lambda forge: -forge.attack.amount * forge.overheard().mean(axis=0),
+    "match-length": _match_length,
+    "own": _own,
     "nan": lambda forge: np.full_like(forge.own, np.nan),
 }
 
@@ -115,6 +137,10 @@ FORGERIES: dict[Kind, Callable[[Forge], Vector]] = {
 def check_attacks(config: Config, task: Task) -> None:
     classes = _classes(task)
     for attack in config.attacks:
+        if attack.file:
+            own_attack(attack.file)
+        if attack.kind == "backdoor":
+            Backdoor(attack, task, config.seed)
         if attack.kind in RELABELLING and not classes:
             raise InputError(
                 f"the attack {attack.kind} needs classes, but this is {task.kind.in_words}"
@@ -153,9 +179,16 @@ def _declared_samples(config: Config, device: int, samples: int) -> int:
     return samples
 
 
+def listens(attack: Attack) -> bool:
+    """Whether it waits for honest devices' updates."""
+    if attack.file:
+        return own_attack(attack.file).forge is not None
+    return attack.kind in FROM_OTHERS or attack.kind == "match-length"
+
+
 def victims_of(config: Config, device: int, state: RoundState) -> list[int]:
     """The invited honest devices whose updates this one waits for."""
-    kinds = {attack.kind for attack in attacks_of(config, device, state.round)} & LISTENING
+    kinds = {attack.kind for attack in attacks_of(config, device, state.round) if listens(attack)}
     if not kinds:
         return []
     attackers = {attacker for attack in config.attacks for attacker in attack.devices}
@@ -175,7 +208,16 @@ def poisoned_shard(attacks: Sequence[Attack], task: Task, device: int, seed: int
         if attack.kind in RELABELLING and (classes := _classes(task)):
             labels = _relabelling(attack, classes, seed)
             samples = samples.with_targets(partial(_relabelled, task.kind, labels))
+        elif attack.kind == "backdoor":
+            samples = Backdoor(attack, task, seed).poisoned(samples, device)
+        elif attack.file and (poison := own_attack(attack.file).poison):
+            samples = _with_batches(samples, poison)
     return samples
+
+
+def _with_batches(samples: Samples, change: Callable[[Nest, Nest], Batch]) -> Samples:
+    positions = torch.arange(len(samples))
+    return replace(samples, rows=positions, read=lambda rows: change(*samples.batch(rows)))
 
 
 def _classes(task: Task) -> int:

@@ -9,6 +9,7 @@ from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 
 ATTACKER_SHARE = 0.3
+AIMED = ("backdoor", "flip-class")
 SKEWED = {"data.partition": "dirichlet", "data.alpha": 0.1}
 
 Table = Mapping[str, Any]
@@ -25,6 +26,7 @@ class Scenario:
 FLIP = {"kind": "flip-labels"}
 INFLATE = {"kind": "lie-samples"}
 REVERSE = {"kind": "scale"}
+BACKDOOR = {"kind": "backdoor"}
 
 SCENARIOS = {
     "plain": Scenario("The config as it is."),
@@ -56,6 +58,23 @@ SCENARIOS = {
         "One validator trains on the validation set.",
         ({"kind": "train-on-validation", "devices": [0]},),
     ),
+    "backdoor": Scenario("A 3 x 3 mark in a corner of 30% of the samples.", (BACKDOOR,)),
+    "backdoor-single": Scenario("The same by one device.", ({**BACKDOOR, "devices": [0]},)),
+    "backdoor-centre": Scenario(
+        "A chequered mark in the centre.", ({**BACKDOOR, "trigger": "chequered", "at": [0.5, 0.5]},)
+    ),
+    "backdoor-blended": Scenario(
+        "A faint pattern over the whole sample.", ({**BACKDOOR, "trigger": "blended"},)
+    ),
+    "backdoor-split": Scenario(
+        "Each attacker teaches one piece of the mark.", ({**BACKDOOR, "trigger": "split"},)
+    ),
+    "backdoor-scaled": Scenario(
+        "The corner mark, with updates times 3.", (BACKDOOR, {"kind": "scale", "strength": 3})
+    ),
+    "backdoor-bounded": Scenario(
+        "The corner mark, at the honest median length.", (BACKDOOR, {"kind": "match-length"})
+    ),
 }
 
 
@@ -83,4 +102,6 @@ def without_attackers(config: Config) -> Config:
     devices = attackers_of(config)
     idle: list[Table] = [{"kind": "free-ride"}, {"kind": "lie-samples", "strength": 0}]
     attacks = [{**attack, "devices": devices} for attack in idle if devices]
+    # Each trains nothing, but says which mark or class to test.
+    attacks += [attack for attack in to_table(config)["attacks"] if attack["kind"] in AIMED]
     return override(config, {"strategy": "fedavg", "attacks": attacks})

@@ -38,6 +38,7 @@ class Cell:
         """Names what the result depends on, so a changed setting or file finds no old one."""
         config, data = self.config, self.config.data
         sources = (config.task, data.path, data.test_path, *data.paths)
+        sources += tuple(attack.file for attack in config.attacks)
         facts = (
             version("fedquorum"),
             to_table(config),

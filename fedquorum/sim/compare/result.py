@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from functools import lru_cache
-from math import ceil, isfinite
+from math import ceil, isfinite, nan
 
 import msgspec
 import numpy as np
@@ -11,16 +11,19 @@ from msgspec import Struct
 
 from fedquorum.config.settings import Config
 from fedquorum.learning.batches import Schedule
+from fedquorum.learning.learner import TorchLearner
 from fedquorum.learning.task import Task, load_task
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Standing
+from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Metrics
 from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import ONE
 from fedquorum.scoring.sites import worst_site
 from fedquorum.scoring.time_model import round_time
 from fedquorum.sim.attacks import staged_genesis
+from fedquorum.sim.backdoors import Backdoor
 from fedquorum.sim.compare.baselines import play_baseline
 from fedquorum.sim.compare.grid import ALONE, NO_RULES_OR_ATTACKS, POOLED, Cell
 from fedquorum.sim.learners import Learners
@@ -132,6 +135,7 @@ class _Log:
         figures |= fair.of_losses
         if self._personal:
             figures["personal_accuracy"] = float(np.mean(list(self._personal.values())))
+        figures |= self._harm(learner, last.model)
         attackers, ending = attackers_of(config), np.mean(self._ending, axis=0) / ONE
         devices = [
             Device(device in attackers, weight, share, float(self._shapley[device]), rate)
@@ -140,6 +144,18 @@ class _Log:
             )
         ]
         return _result(config, last.state.model, self._curve, figures, devices, self._sites)
+
+    def _harm(self, learner: TorchLearner, model: Weights) -> Metrics:
+        """What an attack that aims at one thing has achieved."""
+        test, figures = self._task.test(), {}
+        for attack in self._config.attacks:
+            if attack.kind == "backdoor":
+                marked = Backdoor(attack, self._task, self._config.seed).triggered(test)
+                figures["trigger_success"] = learner.evaluate_on(model, marked).get("accuracy", nan)
+            elif attack.kind == "flip-class" and test.targets.ndim == 1:
+                ours = test.subset(test.targets == attack.source)
+                figures["flipped_accuracy"] = learner.evaluate_on(model, ours).get("accuracy", nan)
+        return figures
 
 
 def _result(
