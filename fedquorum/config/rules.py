@@ -37,8 +37,8 @@ class Rules(Section, frozen=True):
         about("The share of a round's updates that `top` and `gate` select; by preset if unset."),
     ] = None
     loss: Annotated[
-        Literal["measured", "reported"] | None,
-        about("Whether validators or the device give the loss that is scored; by preset if unset."),
+        Literal["measured", "reported", "merit"] | None,
+        about("Whose loss is scored: validators' or the device's; or merit. By preset if unset."),
     ] = None
     criteria_weights: Annotated[
         tuple[Importance, Importance, Importance, Importance] | None,
@@ -56,6 +56,11 @@ class Rules(Section, frozen=True):
         Fraction | None,
         about("How much of an averaged reputation outlasts a round; by preset if unset."),
     ] = None
+    trigger_limit: Annotated[
+        float,
+        Meta(ge=1, le=10**6),
+        about("The largest `trigger` figure that `screen` lets through, in medians."),
+    ] = 2.2
     share_floor: Annotated[
         float, Meta(ge=0.01, le=1), about("The least share, as a part of an equal one.")
     ] = 0.25

@@ -62,10 +62,14 @@ def figures_of(
     return {"loss": losses.value, **built_in, **{name: mean.value for name, mean in own.items()}}
 
 
+def weight_of(kind: Kind, targets: Nest, samples: int) -> int:
+    """A batch weighs as many samples, or positions, as count in it."""
+    return samples if kind.name == "loss-only" else len(kind.labels(targets))
+
+
 def add_loss(mean: Mean, answer: Answer, kind: Kind, loss: Loss) -> int:
-    """A batch weighs as many samples, or positions, as count in it. That weight is returned."""
-    weight = answer.samples if kind.name == "loss-only" else len(kind.labels(answer.targets))
-    if weight:
+    """It returns the batch's weight."""
+    if weight := weight_of(kind, answer.targets, answer.samples):
         mean.add(float(loss(answer.outputs, answer.targets)), weight)
     return weight
 

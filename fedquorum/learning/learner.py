@@ -11,7 +11,7 @@ from fedquorum.errors import InputError
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.evaluation import Mean, add_loss, figures_of
 from fedquorum.learning.local_training import LocalTraining
-from fedquorum.learning.measures.figures import BY_ACCURACY, MEASURES
+from fedquorum.learning.measures.figures import BY_ACCURACY, measure
 from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.learning.nests import tensors
 from fedquorum.learning.runner import (
@@ -111,13 +111,7 @@ class TorchLearner:
         inspection = Inspection(
             sealed, self._genesis, self._task, self.runner, validation, self._strategy.figures
         )
-        figures = {}
-        for name in self._strategy.figures:
-            self.runner.seed(inspection.seed(name))
-            # A wild update may overflow; `to_fixed` gives that a defined value.
-            with np.errstate(all="ignore"):
-                figures[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
-        return figures
+        return measure(inspection)
 
     def evaluate(self, model: Weights) -> Metrics:
         return self.evaluate_on(model, self._task.test())

@@ -96,11 +96,11 @@ class ModelRunner:
     def forward(self, inputs: Nest) -> Nest:
         return mapped(widened, self._call(inputs))
 
-    def pieces(self, samples: Samples) -> Iterator[Piece]:
+    def pieces(self, samples: Samples, most: int | None = None) -> Iterator[Piece]:
         """All the samples in order, in pieces of bounded size."""
         positions = torch.arange(len(samples))
         size = VALUES_AT_ONCE // max(1, size_of(samples.batch(positions[:1])[0]))
-        for indices in positions.split(max(1, min(size, samples.at_once or size))):
+        for indices in positions.split(max(1, min(size, samples.at_once or size, most or size))):
             inputs, targets = samples.batch(indices)
             yield Piece(mapped(self._as_input, inputs), targets, len(indices))
 

@@ -22,11 +22,13 @@ def aggregate(
     outcomes: Sequence[Outcome],
     update_of: Callable[[int], Weights],
     moments: Sequence[Weights] = (),
+    repeated: tuple[int, Weights] | None = None,
 ) -> list[Weights]:
     """The next model and the optimiser's moments; nothing in a barren round.
 
     Each update with weight is asked for once. Statistics and counters are a plain weighted mean,
-    never scaled: a variance then stays positive, and a flag stays 0 or 1.
+    never scaled: a variance then stays positive, and a flag stays 0 or 1. `repeated` is a momentum
+    and the previous model: so much of the change since then is made again.
     """
     if not any(outcome.weight for outcome in outcomes):
         return []
@@ -43,6 +45,9 @@ def aggregate(
         load(device, outcome) for device, outcome in enumerate(outcomes) if outcome.weight
     )
     parameters = strategy.combination(base.parameters, updates, genesis.rules)
+    if repeated:
+        momentum, previous = repeated
+        add_multiple(parameters, momentum / ONE, base.parameters - previous.parameters)
     carried: Sequence[Floats] = ()
     if strategy.optimizer:
         earlier = [moment.parameters.astype(np.float64) for moment in moments]

@@ -48,6 +48,18 @@ class Constants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     overdue_age: Natural = 3
     """That of a device that was left out twice running, and now goes first."""
 
+    # The selection `screen`.
+    tolerated_inversion: Natural = ONE // 4
+    tolerated_stretch: Natural = 3 * ONE
+    """In medians of the round. A longer update must do no more than `tolerated_rise`."""
+    tolerated_rise: Natural = 3 * ONE // 10
+
+    # The reputation and the weighting `merit`.
+    least_merit: Positive = ONE // 4
+    most_merit: Positive = 2 * ONE
+    equal_part: Part = ONE // 4
+    """Of a typical device's claim, what it would have without samples."""
+
     # The clipping `median-norm`.
     longest_in_medians: Positive = 2
 

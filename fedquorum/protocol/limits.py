@@ -52,7 +52,7 @@ class Limits:
         outcomes = _list(members, _record(6 * NUMBER, _list(4)))
         memory = _list(MOST_MEMORY_VECTORS, _bytes(LONGEST_MEMORY_NAME) + vector)
         names = sum(_bytes(len(name)) for name in RoundState.__struct_fields__)
-        state = _record(names, 6 * NUMBER, 2 * HASH, 4 * vector, memory, _list(MOST_MOMENTS, HASH))
+        state = _record(names, 7 * NUMBER, 2 * HASH, 4 * vector, memory, _list(MOST_MOMENTS, HASH))
         chain_state = _record(
             2 * NUMBER, _list(validators, _record(4 * NUMBER)), _list(members, _record(2 * NUMBER))
         )

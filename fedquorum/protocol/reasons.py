@@ -23,6 +23,9 @@ class Reason(IntEnum):
     IN_DEBT = 11
     NOT_FINITE = 12
     VETOED = 13
+    WRONG_LABELS = 14
+    LONG_AND_HARMFUL = 15
+    TRIGGER = 16
 
 
 WORDS = {
@@ -38,6 +41,9 @@ WORDS = {
     Reason.DISRUPTIVE: "Its update pulls hard towards wrong answers.",
     Reason.ON_PROBATION: "It is on probation after several harmful updates.",
     Reason.IN_DEBT: "Its credit is below zero.",
+    Reason.WRONG_LABELS: "Its update gives one class's label to another class's samples.",
+    Reason.LONG_AND_HARMFUL: "Its update is far longer than the others, and raises the loss.",
+    Reason.TRIGGER: "Its update responds strongly to a pattern that the validation data lacks.",
     Reason.NOT_FINITE: "Its update gives NaN or infinity on the validation data.",
     Reason.VETOED: "The round's model gave NaN or infinity on the validation data.",
 }

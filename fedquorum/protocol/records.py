@@ -76,6 +76,8 @@ class RoundState(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     """The lowest attested validation loss of a model so far, if the run has a patience."""
     stopped: bool = False
     """Whether the patience ran out in the round before this one."""
+    momentum: Natural = 0
+    """How much of the change before it the last change repeated, if validators tune that."""
 
     @property
     def blobs(self) -> tuple[Hash, ...]:

@@ -20,6 +20,7 @@ from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import (
     Attestation,
+    Figures,
     Outcome,
     RoundState,
     Settlement,
@@ -83,7 +84,7 @@ class Round:
         self.genesis, self.state, self.strategy, self.blobs = genesis, state, strategy, blobs
         self._faults: dict[Hash, str | None] = {}
         self._settled: tuple[object, Settlement] | None = None
-        self._aggregated: tuple[Sequence[Outcome], Aggregate] | None = None
+        self._aggregated: tuple[object, Aggregate] | None = None
 
     def assignment(self, kept: Weights | None) -> Assignment:
         return Assignment(self.state, self._load(self.state.model), kept)
@@ -111,7 +112,12 @@ class Round:
         state = self.state
         previous = self._load(state.previous_model) if state.previous_model else None
         updates = {device: self._load(header.update) for device, header in headers.items()}
-        return Sealed(state, self._load(state.model), previous, updates, arrival)
+
+        def decide(figures: Figures) -> Sequence[Outcome]:
+            assert self.strategy
+            return settle(self.genesis, self.strategy, state, headers, figures).outcomes
+
+        return Sealed(state, self._load(state.model), previous, updates, arrival, decide)
 
     def needs_measuring(self, headers: Headers) -> bool:
         assert self.strategy
@@ -169,7 +175,7 @@ class Round:
             settlement = settle(self.genesis, self.strategy, state, headers, figures, unusable)
             self._settled = (figures, unusable), settlement
         settlement = self._settled[1]
-        made = self.aggregate(headers, settlement.outcomes) if self.blobs else claimed
+        made = self.aggregate(headers, settlement) if self.blobs else claimed
         if made is None or not any(outcome.weight for outcome in settlement.outcomes):
             made = state
         following = replace(
@@ -194,9 +200,10 @@ class Round:
             following, best_round=state.best_round, best_loss=state.best_loss, stopped=stopped
         )
 
-    def aggregate(self, headers: Headers, outcomes: Sequence[Outcome]) -> Aggregate | None:
+    def aggregate(self, headers: Headers, settlement: Settlement) -> Aggregate | None:
         """None in a barren round."""
         assert self.strategy
+        state, outcomes, momentum = self.state, settlement.outcomes, settlement.following.momentum
         if not any(outcome.weight for outcome in outcomes):
             return None
 
@@ -207,13 +214,14 @@ class Round:
             self.check_update(device, header)
             return update or self._load(header.update)
 
-        if self._aggregated is None or self._aggregated[0] != outcomes:
+        if self._aggregated is None or self._aggregated[0] != (outcomes, momentum):
             self._aggregated = None
-            base, *moments = map(self._load, (self.state.model, *self.state.moments))
-            made = aggregate(self.genesis, self.strategy, base, outcomes, update_of, moments)
+            base, *moments = map(self._load, (state.model, *state.moments))
+            repeated = (momentum, self._load(state.previous_model or state.model)) if momentum else None
+            made = aggregate(self.genesis, self.strategy, base, outcomes, update_of, moments, repeated)
             blobs = [(hash_of(blob), blob) for blob in map(Weights.to_blob, made)]
             model, *carried = (name for name, _ in blobs)
-            self._aggregated = outcomes, Aggregate(model, tuple(carried), dict(blobs))
+            self._aggregated = (outcomes, momentum), Aggregate(model, tuple(carried), dict(blobs))
         return self._aggregated[1]
 
     def _judge(self, header: UpdateHeader) -> Weights | None:

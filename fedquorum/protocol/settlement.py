@@ -6,6 +6,8 @@ cannot fail: a round in which no update earns weight is barren, and leaves the m
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from fedquorum.errors import RuleError
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
@@ -105,6 +107,9 @@ def settle(
         state.previous_model,
         barren_rounds=0 if tally.weights else saturate(state.barren_rounds + 1),
     )
+    if strategy.tunes_momentum and tally.weights:
+        momentum = lower_median(tally.figures["momentum"].values())
+        following = replace(following, momentum=max(0, min(ONE, momentum)))
     return Settlement(outcomes, following)
 
 

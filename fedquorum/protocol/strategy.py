@@ -43,6 +43,7 @@ class Strategy:
     figures: tuple[str, ...]
     """The names of the figures that validators must attest; there may be none."""
     needs_grades: bool
+    tunes_momentum: bool
     invitation: Invitation
     trainer: str
     valuation: Valuation
@@ -103,11 +104,12 @@ def assemble(parts: Parts, rules: Rules, code: Hash | None, parts_file: Path | N
     chosen = _choose_parts(catalogue, parts)
     figures = {figure for part in chosen.values() for figure in part.figures}
     needs = {need for part in chosen.values() for need in part.needs}
-    if "loss" in needs and rules.loss == "measured":
-        figures.add("loss")
+    if "loss" in needs and rules.loss != "reported":
+        figures.add("merit" if rules.loss == "merit" else "loss")
     return Strategy(
         figures=tuple(sorted(figures)),
         needs_grades="grades" in needs,
+        tunes_momentum="momentum" in chosen["optimizer"].figures,
         **{kind: part.rule for kind, part in chosen.items()},
     )
 

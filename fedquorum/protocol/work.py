@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fedquorum.protocol.records import Figures, RoundState
+from fedquorum.protocol.records import Figures, Outcome, RoundState
 from fedquorum.protocol.weights import Weights
 
 Metrics = dict[str, float]
@@ -43,6 +43,8 @@ class Sealed:
     """By device, in member order."""
     arrival: Sequence[int]
     """The same devices, in the order in which their headers reached this validator."""
+    decide: Callable[[Figures], Sequence[Outcome]]
+    """What the round would decide for each member, if these were the medians."""
 
 
 class Learner(Protocol):

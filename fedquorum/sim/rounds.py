@@ -75,7 +75,7 @@ class PlayedRound:
         """The sealed updates and the new model, one at a time."""
         for device, header in self.headers.items():
             yield header.update, self.deliveries[device].trained.update.to_blob()
-        if made := self.round.aggregate(self.headers, self.settlement.outcomes):
+        if made := self.round.aggregate(self.headers, self.settlement):
             yield from made.blobs.items()
 
 
@@ -198,7 +198,7 @@ def _settle_round(
 
 
 def _new_weights(this: Round, headers: Headers, settlement: Settlement) -> dict[Hash, Weights]:
-    made = this.aggregate(headers, settlement.outcomes)
+    made = this.aggregate(headers, settlement)
     return {name: Weights.from_blob(blob) for name, blob in made.blobs.items()} if made else {}
 
 

@@ -138,9 +138,7 @@ class _Probe:
 
     @cached_property
     def _pieces(self) -> list[Piece]:
-        validation = self._inspection.validation
-        spread = torch.arange(0, len(validation), max(1, len(validation) // PROBE_SAMPLES))
-        return list(self._inspection.runner.pieces(validation.subset(spread)))
+        return self._inspection.some_pieces(PROBE_SAMPLES)
 
     def _outputs(self, change: Vector) -> torch.Tensor:
         """A row for each sample, of at most so many of its outputs."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from math import prod, sqrt
 from statistics import median_low
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from fedquorum.learning.measures.confusion import confusion
 from fedquorum.learning.measures.copies import copies
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
 from fedquorum.learning.measures.inspection import Inspection, Vector
+from fedquorum.learning.measures.trials import Trials, trials
+from fedquorum.learning.measures.triggers import triggers
+from fedquorum.learning.measures.tuning import Tuned, tune
+from fedquorum.protocol.records import Figures
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats, leave_one_out
 from fedquorum.scoring.trajectory import Form, trajectory_values
@@ -116,6 +120,7 @@ MEASURES: dict[str, Measure] = {
     "copy": copies,
     "stretch": _stretch,
     "confusion": confusion,
+    "trigger": triggers,
     "trajectory": _trajectory,
     "trajectory_mean": _trajectory_mean,
     **{
@@ -128,3 +133,23 @@ MEASURES: dict[str, Measure] = {
     "class_cosine": _class_cosine,
     "krum": _krum,
 }
+# Figures that come from the same work. Those of `tune` depend on all others, and so are last.
+JOINT: dict[Callable[[Inspection], Any], tuple[str, ...]] = {
+    trials: Trials._fields,
+    tune: Tuned._fields,
+}
+
+
+def measure(inspection: Inspection) -> Figures:
+    found = inspection.measured
+    # A wild update may overflow; `to_fixed` gives that a defined value.
+    with np.errstate(all="ignore"):
+        for name in filter(MEASURES.__contains__, inspection.figures):
+            inspection.runner.seed(inspection.seed(name))
+            found[name] = tuple(map(to_fixed, MEASURES[name](inspection)))
+        for work, names in JOINT.items():
+            if any(name in inspection.figures for name in names):
+                inspection.runner.seed(inspection.seed(names[0]))
+                for name, values in zip(names, work(inspection), strict=True):
+                    found[name] = tuple(map(to_fixed, values))
+    return {name: found[name] for name in inspection.figures}

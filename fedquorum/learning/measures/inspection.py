@@ -1,7 +1,7 @@
 """A round's sealed updates before one validator, with the work that several figures share."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from fedquorum.learning.runner import ModelRunner, Piece
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task import Task
 from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.records import Figures
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Sealed
 from fedquorum.scoring.fixed import lower_median
@@ -58,6 +59,8 @@ class Inspection:
     validation: Samples
     figures: Collection[str]
     """The names of those that are to be measured."""
+    measured: Figures = field(default_factory=dict)
+    """Those that have been."""
 
     def seed(self, purpose: str) -> int:
         """The same for every validator, so that those with the same data attest the same."""
@@ -73,6 +76,12 @@ class Inspection:
         anew = _Anew(self.runner, self.validation, self.seed("validation"))
         first = self.validation.batch(torch.arange(1))
         return anew if len(self.validation) * size_of(first) > MOST_KEPT_VALUES else list(anew)
+
+    def some_pieces(self, samples: int) -> list[Piece]:
+        """At most so many of the validation samples, evenly spread."""
+        count = len(self.validation)
+        spread = torch.arange(min(samples, count)) * count // min(samples, count)
+        return list(self.runner.pieces(self.validation.subset(spread)))
 
     @cached_property
     def assessments(self) -> list[Assessment]:

@@ -24,6 +24,14 @@ def commonest_classes(kind: Kind, targets: Iterable[Nest]) -> Tensor | None:
     return ranked[: max(2, int(counts.count_nonzero()))].sort().values
 
 
+def of_classes(classes: Tensor | None, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """As if there were no others."""
+    if classes is None:
+        return scores, labels
+    kept = torch.isin(labels, classes)
+    return scores.index_select(1, classes)[kept], torch.searchsorted(classes, labels[kept])
+
+
 class _Columns:
     """The mean and the deviation of each column, of rows that come in parts."""
 
@@ -59,11 +67,7 @@ class Responses:
     def add(self, outputs: Nest, targets: Nest) -> None:
         if self._kind.name == "loss-only":
             return
-        scores, labels = self._kind.pairs(outputs, targets)
-        if self._classes is not None:
-            looked_at = torch.isin(labels, self._classes)
-            scores = scores.index_select(1, self._classes)[looked_at]
-            labels = torch.searchsorted(self._classes, labels[looked_at])
+        scores, labels = of_classes(self._classes, *self._kind.pairs(outputs, targets))
         if not len(labels):
             return
         scores = self._kind.logits(scores)

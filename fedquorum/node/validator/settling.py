@@ -142,7 +142,7 @@ class Settling:
         assert content.settlement
         context, model = self._context, content.settlement.following.model
         if model not in self._finite:
-            made = context.round.aggregate(self._sealed, content.settlement.outcomes)
+            made = context.round.aggregate(self._sealed, content.settlement)
             assert made
             self._finite[model], blob = None, made.blobs[model]
             context.work(
@@ -192,6 +192,6 @@ class Settling:
         if self._has_blobs and any(
             blob not in context.blobs for blob in settlement.following.blobs
         ):
-            made = context.round.aggregate(self._sealed, settlement.outcomes)
+            made = context.round.aggregate(self._sealed, settlement)
             for name, blob in made.blobs.items() if made else ():
                 context.blobs.put(blob, name)

@@ -51,6 +51,8 @@ def _yogi(square: Floats, latest: Floats, decay: float) -> Floats:
 
 OPTIMIZERS: dict[str, Part[Optimizer | None]] = {
     "none": Part(None),
+    # The settlement names the momentum, and the last change follows from the previous model.
+    "tuned-momentum": Part(None, figures=("momentum",)),
     "momentum": Part(Optimizer(_momentum, usual_rate=1.0, moments=1)),
     "adam": Part(_adaptive(_adam)),
     "yogi": Part(_adaptive(_yogi)),

@@ -70,6 +70,19 @@ REPUTED = FEDAVG.but(reputation="total", ranking="reputation", weighting="reputa
 
 PRESETS: dict[str, Preset] = {
     "quorum": FEDAVG.but(
+        valuation="path",
+        reputation="merit",
+        ranking="topsis-vikor",
+        selection="screen",
+        weighting="merit",
+        clipping="median-norm",
+        optimizer="tuned-momentum",
+        allocation="score",
+        loss="merit",
+        cap=1.25,
+        seats=1.0,
+    ),
+    "gated": FEDAVG.but(
         valuation="trajectory",
         reputation="credit",
         ranking="topsis-vikor",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from fedquorum.protocol.parts.reputation import merits
 from fedquorum.protocol.parts.tally import (
     ByDevice,
     Criteria,
@@ -22,6 +23,15 @@ Ranking = Callable[[Tally], ByDevice]
 def capped_criteria(tally: Tally) -> dict[int, Criteria]:
     """The four criteria, capped because one huge value would reorder everybody else."""
     cap = resolved(tally.rules.cap)
+    by_merit = tally.rules.loss == "merit" and "merit" in tally.figures
+    columns = [list(merits(tally).values()) if by_merit else _loss_advantages(tally, cap)]
+    for values in ([member.samples for member in tally.members], tally.compute_shares, tally.ages):
+        largest = ceiling((values[device] for device in tally.sealed), cap)
+        columns.append([min(values[device], largest) for device in tally.sealed])
+    return dict(zip(tally.sealed, map(Criteria, *columns), strict=True))
+
+
+def _loss_advantages(tally: Tally, cap: float) -> list[int]:
     measured = tally.rules.loss == "measured" and "loss" in tally.figures
     losses = list((tally.figures["loss"] if measured else tally.reported_losses).values())
     # A loss of the user's own may be negative, so its bounds are distances from the median.
@@ -29,11 +39,7 @@ def capped_criteria(tally: Tally) -> dict[int, Criteria]:
     lowest, highest = median - abs(median), median + portion(cap - 1, abs(median))
     losses = [max(lowest, min(highest, loss)) for loss in losses]
     worst = max(losses)
-    columns = [[saturate(worst - loss) for loss in losses]]
-    for values in ([member.samples for member in tally.members], tally.compute_shares, tally.ages):
-        largest = ceiling((values[device] for device in tally.sealed), cap)
-        columns.append([min(values[device], largest) for device in tally.sealed])
-    return dict(zip(tally.sealed, map(Criteria, *columns), strict=True))
+    return [saturate(worst - loss) for loss in losses]
 
 
 def by_reputation(tally: Tally) -> ByDevice:

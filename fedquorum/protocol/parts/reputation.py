@@ -46,6 +46,19 @@ def credit(tally: Tally) -> list[int]:
     return credits
 
 
+def merits(tally: Tally) -> ByDevice:
+    least, most = tally.constants.least_merit, tally.constants.most_merit
+    return {d: max(least, min(most, tally.figures["merit"][d])) for d in tally.sealed}
+
+
+def merit(tally: Tally) -> list[int]:
+    """The attested merits, from which validators start in the next round."""
+    held = tally.recall("merit", ONE)
+    for device, value in merits(tally).items():
+        held[device] = value
+    return held
+
+
 def total(tally: Tally) -> list[int]:
     totals = tally.recall("total")
     for device, value in tally.values.items():
@@ -94,6 +107,7 @@ def _blend(tally: Tally, averages: list[int], values: ByDevice) -> list[int]:
 
 REPUTATIONS: dict[str, Part[Reputation]] = {
     "none": Part(lambda tally: [0] * len(tally.members)),
+    "merit": Part(merit, figures=("merit",)),
     "credit": Part(credit, figures=("copy",), needs=("valuation",)),
     "total": Part(total, needs=("valuation",)),
     "average": Part(average, needs=("valuation",)),

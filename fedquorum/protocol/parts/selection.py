@@ -36,11 +36,15 @@ def gate(tally: Tally) -> Refusals:
             refusals[device] = ON_PROBATION
         elif tally.reputations[device] < -constants.tolerated_debt:
             refusals[device] = IN_DEBT
-    queue = sorted(
-        (device for device in original if device not in refusals),
-        key=lambda device: (tally.ages[device] < constants.overdue_age, -tally.scores[device]),
+    return refusals | _fill_seats(tally, _by_turn(tally, refusals))
+
+
+def _by_turn(tally: Tally, refusals: Refusals) -> list[int]:
+    overdue = tally.constants.overdue_age
+    return sorted(
+        (device for device in tally.sealed if device not in refusals),
+        key=lambda device: (tally.ages[device] < overdue, -tally.scores[device]),
     )
-    return refusals | _fill_seats(tally, queue)
 
 
 def _offences(tally: Tally, original: ByDevice) -> Refusals:
@@ -71,8 +75,25 @@ def _offences(tally: Tally, original: ByDevice) -> Refusals:
 
 def _in_medians(values: ByDevice) -> dict[int, Fraction]:
     """Against the mean of the two middle values, so that neither of two devices stands out."""
-    middles = lower_median(values.values()) + median_high(values.values())
+    middles = lower_median(values.values() or [1]) + median_high(values.values() or [1])
     return {device: Fraction(2 * value, middles) for device, value in values.items()}
+
+
+def screen(tally: Tally) -> Refusals:
+    """Refuse only on evidence that honest data does not give, and hold no grudge."""
+    figures, constants = tally.figures, tally.constants
+    original = [device for device in tally.sealed if figures["copy"][device] <= 0]
+    stretched = _in_medians({each: max(figures["stretch"][each], 1) for each in original})
+    refusals = {device: COPIED for device in tally.sealed if device not in stretched}
+    for device in original:
+        is_long = stretched[device] * ONE > constants.tolerated_stretch
+        if figures["inversion"][device] > constants.tolerated_inversion:
+            refusals[device] = Refusal(Reason.WRONG_LABELS, distrusted=True)
+        elif is_long and figures["harm"][device] > constants.tolerated_rise:
+            refusals[device] = Refusal(Reason.LONG_AND_HARMFUL, distrusted=True)
+        elif figures["trigger"][device] > to_fixed(tally.rules.trigger_limit):
+            refusals[device] = Refusal(Reason.TRIGGER, distrusted=True)
+    return refusals | _fill_seats(tally, _by_turn(tally, refusals))
 
 
 def multi_krum(tally: Tally) -> Refusals:
@@ -89,6 +110,7 @@ def _fill_seats(tally: Tally, queue: Sequence[int]) -> Refusals:
 SELECTIONS: dict[str, Part[Selection]] = {
     "all": Part(lambda tally: {}),
     "top": Part(top),
+    "screen": Part(screen, figures=("copy", "stretch", "harm", "inversion", "trigger")),
     "gate": Part(gate, figures=("copy", "stretch", "confusion"), needs=("valuation", "reputation")),
     "multi-krum": Part(multi_krum, figures=("krum",)),
 }

@@ -7,6 +7,7 @@ from fedquorum.protocol.parts.tally import ByDevice, Part, Tally
 Valuation = Callable[[Tally], ByDevice]
 
 VALUE_FIGURES = (
+    "path",
     "trajectory",
     "trajectory_mean",
     "accuracy_exact",
@@ -19,7 +20,7 @@ VALUE_FIGURES = (
     "aggregate_cosine",
     "class_cosine",
 )
-FIGURES = ("loss", "norm", "copy", "stretch", "confusion", "krum", *VALUE_FIGURES)
+FIGURES = ("loss", "norm", "copy", "stretch", "confusion", "krum", "harm", "inversion", "trigger", "merit", "momentum", *VALUE_FIGURES)
 """Everything that validators can measure."""
 
 

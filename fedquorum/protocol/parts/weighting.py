@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, divide, min_max
+from fedquorum.protocol.parts.reputation import merits
+from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, ceiling, divide, min_max
 from fedquorum.scoring.fixed import ONE, to_fixed
 
 Weighting = Callable[[Tally], ByDevice]
@@ -14,6 +15,19 @@ def by_samples(tally: Tally) -> ByDevice:
 
 def by_capped_samples(tally: Tally) -> ByDevice:
     return {device: tally.criteria[device].samples for device in tally.selected}
+
+
+def by_merit(tally: Tally) -> ByDevice:
+    """Merit times size. An update of under half the usual length counts in proportion."""
+    merit, norms, equal = merits(tally), tally.figures["norm"], tally.constants.equal_part
+    usual = max(1, ceiling((each.samples for each in tally.criteria.values()), 1))
+    enough = max(1, ceiling(norms.values(), 1 / 2))
+    return {
+        device: merit[device]
+        * (equal * usual + (ONE - equal) * tally.criteria[device].samples)
+        * max(0, min(enough, norms[device]))
+        for device in tally.selected
+    }
 
 
 def by_score(tally: Tally) -> ByDevice:
@@ -52,6 +66,7 @@ WEIGHTINGS: dict[str, Part[Weighting]] = {
     "equal": Part(lambda tally: dict.fromkeys(tally.selected, 1)),
     "samples": Part(by_samples),
     "capped-samples": Part(by_capped_samples),
+    "merit": Part(by_merit, figures=("merit", "norm")),
     "score": Part(by_score),
     "reputation": Part(by_reputation, needs=("reputation",)),
     "importance": Part(by_importance, needs=("reputation",)),

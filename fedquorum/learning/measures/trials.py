@@ -1,0 +1,81 @@
+"""What each update's own model does on a few of the validation samples.
+
+Skewed data makes a model favour some classes, and noisy labels make it unsure. Neither makes it
+name a class more often for another class's samples than for that class's own. Wrong labels do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedquorum.learning.evaluation import Mean, add_loss
+from fedquorum.learning.kind import Kind
+from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.learning.measures.responses import commonest_classes, of_classes
+from fedquorum.learning.runner import Answer
+from fedquorum.protocol.weights import Weights
+from fedquorum.scoring.shapley import Floats
+
+LEAST_SAMPLES = 96
+SAMPLES_PER_CLASS = 8
+STANDARD_ERRORS = 2
+TWO_CLASSES = 5
+
+
+class Trials(NamedTuple):
+    """How much each has risen since the round's first model."""
+
+    harm: Floats
+    """The loss, as a part of that model's."""
+    inversion: Floats
+
+
+def trials(inspection: Inspection) -> Trials:
+    task, runner, kind = inspection.task, inspection.runner, inspection.task.kind
+    classes = 0 if kind.position_axes else kind.classes or 0
+    pieces = inspection.some_pieces(max(LEAST_SAMPLES, SAMPLES_PER_CLASS * classes))
+    commonest = commonest_classes(kind, (piece.targets for piece in pieces))
+
+    def tried(weights: Weights) -> tuple[float, float]:
+        loss, chances = Mean(), _Chances(kind, commonest)
+        for answer in runner.answers(weights, pieces):
+            if add_loss(loss, answer, kind, task.loss) and kind.classes:
+                chances.add(answer)
+        return loss.value, chances.inversion()
+
+    before = tried(inspection.sealed.model)
+    losses, inversions = (np.array(list(map(tried, inspection.updates))) - before).T
+    # Of many classes, some look alike and swap a little under skewed data. Two cannot.
+    weight = TWO_CLASSES if kind.classes == 2 else 1
+    return Trials(losses / max(abs(before[0]), 1e-9), weight * inversions)
+
+
+class _Chances:
+    """For the samples of each class: the probability of each answer, added up with its square."""
+
+    def __init__(self, kind: Kind, classes: Tensor | None) -> None:
+        self._kind, self._classes = kind, classes
+        width = kind.classes or 0 if classes is None else len(classes)
+        self._sums, self._counts = torch.zeros(2, width, width), torch.zeros(width)
+
+    def add(self, answer: Answer) -> None:
+        scores, labels = of_classes(self._classes, *self._kind.pairs(answer.outputs, answer.targets))
+        logits = self._kind.logits(scores).float()
+        chances = (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(1)
+        self._sums.index_add_(1, labels, torch.stack([chances, chances.square()]))
+        self._counts += labels.bincount(minlength=len(self._counts))
+
+    def inversion(self) -> float:
+        """The most by which an answer is likelier for another class than for its own, beyond doubt.
+
+        A class with a single sample has no error to measure, and is passed over.
+        """
+        known = self._counts > 1
+        counts = self._counts[known, None]
+        means, squares = self._sums[:, known][:, :, known] / counts
+        variances = (squares - means.square()).clamp(min=0) / (counts - 1)
+        errors = (variances + variances.diagonal()).sqrt()
+        excess = means - means.diagonal() - STANDARD_ERRORS * errors
+        return max(0.0, float(excess.max())) if known.any() else 0.0

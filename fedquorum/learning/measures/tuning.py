@@ -1,0 +1,81 @@
+"""Shapley values along the round's path, and the merits and the momentum that follow from them.
+
+A round moves the model along a straight path. For each unit of its weight, an update's
+Aumann-Shapley value is how far its change points down the validation loss, on average over that
+path. The gradients at both ends give that for all updates at once, however many there are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedquorum.learning.measures.gradients import loss_and_gradient
+from fedquorum.learning.measures.inspection import Inspection, Vector
+from fedquorum.protocol.weights import Weights
+from fedquorum.scoring.fixed import ONE, to_fixed
+from fedquorum.scoring.shapley import Floats
+
+# Of a merit's logarithm: what outlasts a round, and the most that one trial takes or adds.
+RETAINED = 0.8
+LARGEST_FALL, LARGEST_RISE = 1.0, 0.5
+TRIAL_RATES = (1.0, 0.7)
+# Devices with alike data differ by chance, by up to this part of the loss.
+CHANCE = 0.15
+# Each trial halves the range in which the best momentum for this one round lies. Over many rounds
+# more is better, so each quarter of the range stands for a larger one.
+MOMENTA = (0.1, 0.6, 0.8, 0.9)
+
+
+class Tuned(NamedTuple):
+    path: Floats
+    merit: Floats
+    momentum: Floats
+    """The same for every update."""
+
+
+def tune(inspection: Inspection) -> Tuned:
+    sealed, constants = inspection.sealed, inspection.genesis.constants
+    start, held = sealed.model, sealed.state.memory.get("merit")
+    least, most = np.log([constants.least_merit / ONE, constants.most_merit / ONE])
+    logs = RETAINED * np.log([held[device] / ONE if held else 1 for device in sealed.updates])
+    previous = sealed.previous_model if "momentum" in inspection.figures else None
+    last = start.parameters - (previous or start).parameters
+    first_loss, first_gradient = loss_and_gradient(inspection, start)
+    low, high = 0.0, 1.0
+    for rate in TRIAL_RATES:
+        weights, scales = _decided(inspection, logs)
+        momentum = (low + high) / 2
+        loss, gradient = loss_and_gradient(
+            inspection, _moved(inspection, weights, scales, momentum * last)
+        )
+        low, high = (momentum, high) if last @ gradient < 0 else (low, momentum)
+        values = np.nan_to_num(-scales * inspection.along((first_gradient + gradient) / 2))
+        leads = np.nan_to_num((values - weights @ values) / (abs(first_loss + loss) / 2))
+        leads -= np.clip(leads, -CHANCE, CHANCE)
+        logs += rate * np.clip(leads, -LARGEST_FALL, LARGEST_RISE)
+        if (counts := weights > 0).any():
+            logs = np.where(counts, np.clip(logs - np.median(logs[counts]), least, most), least)
+    momentum = MOMENTA[int(low * len(MOMENTA))] if previous else 0.0
+    weights, _ = _decided(inspection, logs)
+    return Tuned(weights * values, np.exp(logs), np.full(len(logs), momentum))
+
+
+def _decided(inspection: Inspection, logs: Floats) -> tuple[Floats, Floats]:
+    """The weights and the scales that the strategy would give for these merits."""
+    sealed = inspection.sealed
+    figures = dict.fromkeys(inspection.figures, (0,) * len(logs)) | inspection.measured
+    outcomes = sealed.decide(figures | {"merit": tuple(map(to_fixed, np.exp(logs)))})
+    weights, scales = np.array([(outcomes[d].weight, outcomes[d].scale) for d in sealed.updates]).T
+    return weights / ONE, scales / ONE
+
+
+def _moved(inspection: Inspection, weights: Floats, scales: Floats, repeated: Vector) -> Weights:
+    start = inspection.sealed.model
+    factors = (weights * scales).tolist()
+    parameters = (1 - sum(factors)) * start.parameters + repeated
+    statistics = (1 - float(weights.sum())) * start.statistics
+    for update, weight, factor in zip(inspection.updates, weights.tolist(), factors, strict=True):
+        if weight:
+            parameters += factor * update.parameters
+            statistics += weight * update.statistics
+    return Weights(parameters, statistics, start.counters)
