@@ -52,8 +52,9 @@ def measure(name: str, samples: int) -> None:
     from fedquorum.learning.learner import TorchLearner
     from fedquorum.learning.task import load_task
     from fedquorum.protocol.encoding import hash_of
+    from fedquorum.protocol.round import BlobSource, Round, submission
     from fedquorum.protocol.weights import Weights
-    from fedquorum.protocol.work import Sealed
+    from fedquorum.protocol.work import Trained
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "task.py")
@@ -61,15 +62,14 @@ def measure(name: str, samples: int) -> None:
         config = build_config({}, {"task": file, "nodes": 1, "data.validation": samples})
         task = load_task(config)
     genesis, blobs = local_genesis(config, task, [f"0x{0:040x}"], hash_of(b""))
-    # These are the default strategy's figures that go through all the validation data.
-    strategy = replace(strategy_of(config), figures=("loss", "confusion"))
+    strategy = strategy_of(config)
     learner = TorchLearner(config, task, genesis, strategy, 0, None)
     model = Weights.from_blob(blobs[genesis.start.model])
-    sealed, cells, loaded = (
-        Sealed(genesis.start, model, None, {0: model}, [0]),
-        [],
-        peak_megabytes(),
-    )
+    update = replace(model, parameters=0.99 * model.parameters)
+    header, blob = submission(genesis.start, Trained(update, 0.0))
+    held = {genesis.start.model: model, header.update: update}
+    this = Round(genesis, genesis.start, strategy, BlobSource(held.__getitem__, len(blob)))
+    sealed, cells, loaded = this.sealed({0: header}, [0]), [], peak_megabytes()
     for work in (lambda: learner.evaluate(model), lambda: learner.measure(sealed)):
         began = time.process_time()
         work()

@@ -13,6 +13,7 @@ __all__ = [
     "InputError",
     "RunError",
     "compare",
+    "contributions",
     "export",
     "genesis",
     "history",
@@ -31,6 +32,7 @@ __all__ = [
 if TYPE_CHECKING:
     from fedquorum.api.library import (
         compare,
+        contributions,
         export,
         genesis,
         history,

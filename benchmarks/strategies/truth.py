@@ -45,7 +45,9 @@ def founded(config, task):
 def played(config, task):
     """Each round's outcomes, and the last accuracy."""
     outcomes = []
-    for each in play(config, task, *founded(config, task), workers=Workers(1), evaluates=lambda _: False):
+    for each in play(
+        config, task, *founded(config, task), workers=Workers(1), evaluates=lambda _: False
+    ):
         outcomes.append(each.settlement.outcomes)
     return outcomes, each.metrics["accuracy"]
 

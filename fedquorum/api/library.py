@@ -116,6 +116,16 @@ def history(
 
 
 @reporting()
+def contributions(location: Location, *, budget: float | str | None = None) -> "DataFrame":
+    """Each device's part of all the weight that was given and, as `amount`, of the budget."""
+    from pandas import DataFrame
+
+    text = None if budget is None else str(bounded(budget, "budget"))
+    table = DataFrame(msgspec.to_builtins(reading.contributions(_expanded(location), text)))
+    return table if budget is None else table.astype({"amount": float})
+
+
+@reporting()
 def verify(
     location: Location,
     *,

@@ -1,9 +1,11 @@
-"""The commands that read a run: `history`, `audit`, `export`, `serve` and `prune`."""
+"""The commands that read a run, such as `history` and `audit`."""
 
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from fedquorum.audit.contributions import Contribution, in_cents
+from fedquorum.audit.contributions import contributions as read_contributions
 from fedquorum.audit.explain import Explanation
 from fedquorum.audit.explain import explain as explain_rows
 from fedquorum.audit.findings import Findings
@@ -36,6 +38,11 @@ def explain(
     return read_source(
         location, lambda source: (explain_rows(source, device, round_number), source.spec.genesis)
     )
+
+
+def contributions(location: str, budget: str | None) -> list[Contribution]:
+    cents = None if budget is None else in_cents(budget)
+    return read_source(location, lambda source: read_contributions(source, cents))
 
 
 def verify(

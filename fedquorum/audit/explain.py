@@ -7,6 +7,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from fedquorum.audit.history import Row, history
+from fedquorum.audit.sentences import Sentences
 from fedquorum.audit.source import Source
 from fedquorum.chain.blocks import Certified, seal_height, settle_height
 from fedquorum.errors import InputError, RuleError
@@ -17,8 +18,8 @@ from fedquorum.protocol.records import Figures
 from fedquorum.protocol.settlement import medians
 from fedquorum.scoring.fixed import ONE
 
-# The unit of each criterion, in the order of `Outcome.criteria`.
-CRITERIA = {"loss_advantage": ONE, "samples": 1, "compute_share": ONE, "age": 1}
+# The unit of each criterion after the first, in the order of `Outcome.criteria`.
+CRITERIA = {"samples": 1, "compute_share": ONE, "age": 1}
 
 Rejections = Mapping[tuple[int, int], dict[str, str]]
 
@@ -46,6 +47,8 @@ class Explanation(Struct, frozen=True):
     row: Row
     reason: str
     """The rule that left it out, in words; empty if it was selected."""
+    sentences: tuple[str, ...]
+    """Why it got its weight or none, and what would change that."""
     rejections: dict[str, str]
     """By validator, why it rejected the update. This is from its own log, which nobody signs."""
     update: UpdateFacts | None
@@ -94,13 +97,16 @@ def _explain_round(
         raise RuleError("it has no outcome for each member")
     middle = medians(list(attested.values()))
     reasons = in_words(settlement.reasons, spec.genesis.parts)
+    sentences = Sentences(spec.genesis, settlement.outcomes, list(headers), middle)
+    units = {"merit" if spec.genesis.rules.loss == "merit" else "loss_advantage": ONE, **CRITERIA}
     for row in rows:
         device = indices[row.device]
         outcome, header = settlement.outcomes[device], headers.get(device)
-        criteria = zip(CRITERIA.items(), outcome.criteria, strict=True)
+        criteria = zip(units.items(), outcome.criteria, strict=True)
         yield Explanation(
             row,
             reasons[device],
+            sentences.of(device),
             rejections.get((number, device), {}),
             UpdateFacts(header.update, header.size, header.loss / ONE) if header else None,
             {name: _at(each, places[device]) for name, each in attested.items() if header},

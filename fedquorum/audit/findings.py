@@ -60,6 +60,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     """The first one; nothing after it was checked."""
     offences: tuple[Offence, ...]
     far_off: tuple[FarOff, ...]
+    contributions: dict[str, float]
+    """Each device's, from the rounds that held."""
     checked: tuple[str, ...]
     unchecked: tuple[str, ...]
     notes: tuple[str, ...]

@@ -2,13 +2,14 @@
 
 from fedquorum.audit.findings import checking
 from fedquorum.audit.verify_blobs import BlobCheck
-from fedquorum.audit.verify_figures import Remeasuring
+from fedquorum.audit.verify_figures import BY_ARRIVAL, Remeasuring
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.validity import validate_block
 from fedquorum.errors import RuleError
 from fedquorum.protocol.round import BlobSource, Round
+from fedquorum.protocol.settlement import medians
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights, check_update
 
@@ -33,6 +34,8 @@ class Replay:
         self._senders: dict[str, str] = {}
         self.pruned: list[int] = []
         """The rounds whose models could not be rebuilt."""
+        self.weights = [0] * len(self._genesis.members)
+        """Each member's, summed over the rounds."""
 
     def take(self, certified: Certified) -> Execution:
         """Judge and append the next block, whose certificate is known to hold."""
@@ -49,7 +52,14 @@ class Replay:
             execution = validate_block(ledger, block, this)
         if whole and self._remeasuring:
             attested = {sender: each.figures for sender, each in block.attestations().items()}
-            self._remeasuring.check(this.sealed(headers, list(headers)), attested)
+            # Nothing records the order of arrival, but originals came before their copies.
+            copied = dict(
+                zip(headers, medians([*attested.values()]).get(BY_ARRIVAL, ()), strict=False)
+            )
+            arrival = sorted(headers, key=lambda device: copied.get(device, 0))
+            self._remeasuring.check(this.sealed(headers, arrival), attested)
+        for device, outcome in enumerate(block.settlement.outcomes if block.settlement else ()):
+            self.weights[device] += outcome.weight
         ledger.append(certified, execution)
         self._take_models(state.round)
         assert execution

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fedquorum.audit.contributions import shares_of
 from fedquorum.audit.findings import Fault, FaultError, Findings, Offence, Verdict, checking
 from fedquorum.audit.replay import Replay
 from fedquorum.audit.source import RemoteSource, is_url
@@ -83,6 +84,7 @@ class _Audit:
         self._offences: tuple[Offence, ...] = ()
         self._remeasuring: Remeasuring | None = None
         self._pruned: Sequence[int] = ()
+        self._weights: Sequence[int] = ()
         self._figures: Sequence[str] | None = None
         self._height, self._digest = 0, spec.hash
 
@@ -109,7 +111,7 @@ class _Audit:
             self._remeasuring = Remeasuring(spec, make_measure(first, strategy, frozen))
         pruned_through = self._copies[0].source.pruned_through
         replay = Replay(ledger, blobs, strategy, self._remeasuring, pruned_through)
-        self._pruned = replay.pruned
+        self._pruned, self._weights = replay.pruned, replay.weights
         for height in range(1, max(copy.height for copy in self._copies if copy.executes) + 1):
             holders = [copy for copy in self._copies if copy.height >= height]
             execution = replay.take(agreed_block(holders, ledger))
@@ -138,6 +140,10 @@ class _Audit:
             fault=fault,
             offences=self._offences,
             far_off=self._remeasuring.far_off if self._remeasuring else (),
+            contributions={
+                self._spec.name(device): share
+                for device, share in enumerate(shares_of(self._weights))
+            },
             checked=() if fault else tuple(self._checked()),
             unchecked=() if fault else tuple(self._unchecked()),
             notes=() if fault else tuple(self._notes()),

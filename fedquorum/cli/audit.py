@@ -56,7 +56,9 @@ def _lines(findings: "Findings") -> Iterator[str]:
         f"{each.member} signed two conflicting {each.kind} messages in round {each.round}."
         for each in findings.offences
     ]
+    contributions = [f"{share:7.2%}  {name}" for name, share in findings.contributions.items()]
     sections = {
+        "Contributions": contributions if findings.passed else [],
         "Checked": findings.checked,
         "Not checked": findings.unchecked,
         "Notes": findings.notes,

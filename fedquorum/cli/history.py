@@ -2,10 +2,10 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedquorum.audit.text import printable
+from fedquorum.audit.text import aligned, printable
 from fedquorum.cli.options import whole_number
 from fedquorum.errors import InputError
 
@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> int:
         for explanation in explanations:
             print(*map(printable, _explained(explanation, genesis)), "", sep="\n")
     else:
-        print(*_aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)), sep="\n")
+        print(*aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)), sep="\n")
     return 0
 
 
@@ -66,19 +66,10 @@ def _cells(row: "Row") -> list[str]:
     ]
 
 
-def _aligned(table: Sequence[Sequence[str]], text_columns: Sequence[int]) -> Iterator[str]:
-    table = [list(map(printable, cells)) for cells in table]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        yield "  ".join(
-            cell.ljust(width) if column in text_columns else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(cells, widths, strict=True))
-        ).rstrip()
-
-
 def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
     row, parts = explanation.row, genesis.parts
     yield f"Round {row.round}, {row.device}: {row.standing}. {explanation.reason}".rstrip()
+    yield from (f"  {sentence}" for sentence in explanation.sentences)
     for validator, reason in explanation.rejections.items():
         yield f"  The log of {validator} says that it rejected the update: {reason}"
     if update := explanation.update:
@@ -86,7 +77,7 @@ def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
         if explanation.medians:
             figures = [*explanation.attested.items(), ("median", explanation.medians)]
             table = [[name, *(f"{value:.6g}" for value in each.values())] for name, each in figures]
-            for line in _aligned([["attested by", *explanation.medians], *table], (0,)):
+            for line in aligned([["attested by", *explanation.medians], *table], (0,)):
                 yield f"    {line}"
         criteria = zip(
             explanation.criteria.items(), genesis.rules.criteria_weights or (), strict=False

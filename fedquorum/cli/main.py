@@ -17,6 +17,7 @@ COMMANDS = {
     "simulate": "the same rounds and results in one process, for many devices",
     "compare": "run strategies x scenarios x seeds, and tabulate them",
     "history": "show the scores, weights and shares that the chain holds",
+    "contributions": "show what each device has contributed, and divide a budget",
     "audit": "verify a run by replaying it",
     "report": "write a run's times, accuracy and scores as one HTML page",
     "serve": "offer a run over JSON-RPC and in a browser",

@@ -34,11 +34,11 @@ class Rules(Section, frozen=True):
     ] = None
     seats: Annotated[
         Annotated[float, Meta(gt=0, le=1)] | None,
-        about("The share of a round's updates that `top` and `gate` select; by preset if unset."),
+        about("The share of updates that `top`, `screen` and `gate` select; by preset if unset."),
     ] = None
     loss: Annotated[
         Literal["measured", "reported", "merit"] | None,
-        about("Whose loss is scored: validators' or the device's; or merit. By preset if unset."),
+        about("What is scored: validators' loss, the device's, or merit; by preset if unset."),
     ] = None
     criteria_weights: Annotated[
         tuple[Importance, Importance, Importance, Importance] | None,

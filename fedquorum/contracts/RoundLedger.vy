@@ -64,6 +64,7 @@ PRECISION: constant(uint256) = 10**18
 LARGEST_INPUT: constant(uint256) = 10**15
 LARGEST_WEIGHT_RATIO: constant(uint256) = 10**6
 
+FIELDS: constant(uint256) = 5
 FIELD_BITS: constant(uint256) = 51
 FIELD: constant(uint256) = 2**51 - 1
 SHAPLEY_OFFSET: constant(int256) = 2**50
@@ -71,10 +72,12 @@ SHAPLEY_OFFSET: constant(int256) = 2**50
 membership: public(immutable(Membership))
 member_count: immutable(uint256)
 
-# A run of an earlier protocol keeps its storage, so new variables go after these two.
+# A run of an earlier protocol keeps its storage, so new variables go last.
 # Seals and settlements so far: odd while a round is sealed and not yet settled.
 steps: uint256
 models: HashMap[uint256, bytes32]
+# The sums of the weights, five devices to a word, which saves four of five writes.
+weight_sums: HashMap[uint256, uint256]
 
 
 @deploy
@@ -86,6 +89,9 @@ def __init__(members: Membership, initial_model: bytes32):
     membership = members
     member_count = staticcall members.member_count()
     self.models[0] = initial_model
+    # A word's first write costs four times as much, which would not fit the largest settlement.
+    for index: uint256 in range((member_count + FIELDS - 1) // FIELDS, bound=MOST_MEMBERS):
+        self.weight_sums[index] = 1 << FIELDS * FIELD_BITS
 
 
 @external
@@ -133,7 +139,9 @@ def settle(
     if stops:
         log RoundsAmended(round=round, last_round=round)
     device: uint256 = 0
+    packed: uint256 = 0
     for words: uint256[2] in outcomes:
+        weight: uint256 = (words[0] >> 3 * FIELD_BITS) & FIELD
         log DeviceSettled(
             round=round,
             device=device,
@@ -142,7 +150,7 @@ def settle(
             shapley=unsafe_sub(
                 convert((words[0] >> 2 * FIELD_BITS) & FIELD, int256), SHAPLEY_OFFSET
             ),
-            weight=(words[0] >> 3 * FIELD_BITS) & FIELD,
+            weight=weight,
             compute_share=words[0] >> 4 * FIELD_BITS,
             bandwidth_share=words[1] & FIELD,
             criteria=[
@@ -152,7 +160,13 @@ def settle(
                 words[1] >> 4 * FIELD_BITS,
             ],
         )
+        packed |= weight << unsafe_mul(FIELD_BITS, device % FIELDS)
+        if device % FIELDS == FIELDS - 1:
+            self.weight_sums[device // FIELDS] += packed
+            packed = 0
         device = unsafe_add(device, 1)
+    if packed != 0:
+        self.weight_sums[device // FIELDS] += packed
     log RoundSettled(round=round, leader=leader, model_hash=model)
 
 
@@ -173,6 +187,25 @@ def model_hash(round: uint256) -> bytes32:
     """
     assert round <= self.steps // 2, "RoundLedger: round not settled"
     return self.models[round]
+
+
+@external
+@view
+def contribution(device: uint256) -> uint256:
+    """
+    @notice The device's part of all the weight that was given, out of 10**9 and rounded down.
+    """
+    assert device < member_count, "RoundLedger: unknown device"
+    total: uint256 = 0
+    for member: uint256 in range(member_count, bound=MOST_MEMBERS):
+        total += self._weight_sum(member)
+    return self._weight_sum(device) * ONE // max(total, 1)
+
+
+@internal
+@view
+def _weight_sum(device: uint256) -> uint256:
+    return (self.weight_sums[device // FIELDS] >> FIELD_BITS * (device % FIELDS)) & FIELD
 
 
 @external

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
 import torch
 
 from fedquorum.config.settings import Config
@@ -31,7 +30,6 @@ from fedquorum.protocol.records import Figures
 from fedquorum.protocol.strategy import Strategy, resolve
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
-from fedquorum.scoring.fixed import to_fixed
 from fedquorum.scoring.seeds import derive_seed
 
 # A task's own metric sees the whole test set at once, up to so many output values.

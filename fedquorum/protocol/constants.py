@@ -49,7 +49,7 @@ class Constants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """That of a device that was left out twice running, and now goes first."""
 
     # The selection `screen`.
-    tolerated_inversion: Natural = ONE // 4
+    tolerated_inversion: Natural = 2 * ONE // 5
     tolerated_stretch: Natural = 3 * ONE
     """In medians of the round. A longer update must do no more than `tolerated_rise`."""
     tolerated_rise: Natural = 3 * ONE // 10

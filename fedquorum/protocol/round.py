@@ -217,8 +217,12 @@ class Round:
         if self._aggregated is None or self._aggregated[0] != (outcomes, momentum):
             self._aggregated = None
             base, *moments = map(self._load, (state.model, *state.moments))
-            repeated = (momentum, self._load(state.previous_model or state.model)) if momentum else None
-            made = aggregate(self.genesis, self.strategy, base, outcomes, update_of, moments, repeated)
+            repeated = (
+                (momentum, self._load(state.previous_model or state.model)) if momentum else None
+            )
+            made = aggregate(
+                self.genesis, self.strategy, base, outcomes, update_of, moments, repeated
+            )
             blobs = [(hash_of(blob), blob) for blob in map(Weights.to_blob, made)]
             model, *carried = (name for name, _ in blobs)
             self._aggregated = (outcomes, momentum), Aggregate(model, tuple(carried), dict(blobs))

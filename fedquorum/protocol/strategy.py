@@ -68,6 +68,9 @@ def resolve(config: Config) -> tuple[Parts, Rules, Hash | None]:
         catalogue, code = with_own(source, Path(config.parts.file)), hash_of(source)
         _check_used(catalogue, config.parts)
     preset = choose(catalogue.presets, config.strategy, "strategy")
+    is_scaffold = spelling(config.parts.trainer or "") == "scaffold"
+    if is_scaffold and preset.parts.optimizer == "tuned-momentum":
+        preset = preset.but(optimizer="none")
     parts = filled(config.parts, preset.parts)
     optimizer = _choose_parts(catalogue, parts)["optimizer"].rule
     names = {kind: spelling(getattr(parts, kind)) for kind in catalogue.parts}
@@ -126,7 +129,8 @@ def _choose_parts(catalogue: Catalogue, parts: Parts) -> dict[str, Part[Any]]:
                     f"parts.{kind} = {getattr(parts, kind)} needs a {need}; set parts.{need}"
                 )
     # It takes the model's last change for the mean of the devices' changes.
-    if chosen["trainer"].rule == "scaffold" and chosen["optimizer"].rule:
+    is_plain = chosen["optimizer"] == catalogue.parts["optimizer"]["none"]
+    if chosen["trainer"].rule == "scaffold" and not is_plain:
         raise InputError("the trainer scaffold needs parts.optimizer = none")
     return chosen
 

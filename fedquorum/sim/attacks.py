@@ -115,7 +115,7 @@ def _own(forge: Forge) -> Vector:
         change = np.asarray(function(forge.own, forge.overheard()))
     if change.shape != forge.own.shape:
         raise InputError(
-            f"forge() in {forge.attack.file} returns the shape {change.shape}, not {forge.own.shape}"
+            f"forge() in {forge.attack.file} gives the shape {change.shape}, not {forge.own.shape}"
         )
     return change
 

@@ -97,11 +97,11 @@ def attackers_of(config: Config) -> list[int]:
     return sorted({device for attack in config.attacks for device in attack.devices})
 
 
-def without_attackers(config: Config) -> Config:
-    """FedAvg on the same shards, with attackers that neither train nor count."""
+def without_attackers(config: Config, strategy: str = "fedavg") -> Config:
+    """A strategy on the same shards, with attackers that neither train nor count."""
     devices = attackers_of(config)
     idle: list[Table] = [{"kind": "free-ride"}, {"kind": "lie-samples", "strength": 0}]
     attacks = [{**attack, "devices": devices} for attack in idle if devices]
     # Each trains nothing, but says which mark or class to test.
     attacks += [attack for attack in to_table(config)["attacks"] if attack["kind"] in AIMED]
-    return override(config, {"strategy": "fedavg", "attacks": attacks})
+    return override(config, {"strategy": strategy, "attacks": attacks})

@@ -48,7 +48,12 @@ def test_the_documented_examples_run_inside_an_event_loop(tmp_path, monkeypatch,
 def test_the_documented_commands_run(tmp_path_factory, tmp_path):
     run = runs.copy_of(runs.live_run(tmp_path_factory), tmp_path)
     commands = re.findall(r"^fedquorum (.*)", (DOCS / "audit.md").read_text(), re.M)
-    assert {command.split()[0] for command in commands} == {"history", "audit", "prune"}
+    assert {command.split()[0] for command in commands} == {
+        "history",
+        "contributions",
+        "audit",
+        "prune",
+    }
     for command in commands:
         assert main([str(run.path) if word == "DIR" else word for word in command.split()]) == 0
 

@@ -204,7 +204,9 @@ def test_several_labels(tmp_path, predict):
 @pytest.mark.parametrize("own_model", [False, True])
 def test_values_are_in_the_users_units(tmp_path, predict, own_model):
     table = IRIS.data.assign(label=-5000.5 - 100.3 * IRIS.data.iloc[:, 2])
-    own = {"task": task_file(tmp_path, "z[:, 0]", 1, "F.mse_loss(out, y)")} if own_model else {}
+    own = (
+        {"task": task_file(tmp_path, "z[:, 0]", 1, "F.mse_loss(out, y[:, 0])")} if own_model else {}
+    )
     run = on_table(tmp_path, table, **own)
     rows = table.iloc[held_out(run).rows.numpy()]
     errors = predict(run, rows, **own).value - rows.label

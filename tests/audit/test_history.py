@@ -82,7 +82,7 @@ def test_an_explanation_leads_from_attestations_to_blocks(folder):
         settle = chain.block(4)
     assert list(explanation.attested) == runs.NAMES[:4]
     assert explanation.medians == explanation.attested["3"]
-    assert explanation.medians["trajectory"] == explanation.row.shapley
+    assert explanation.medians["path"] == explanation.row.shapley
     assert explanation.criteria["samples"] == chain.spec.genesis.members[1].samples
     assert (explanation.seal.height, explanation.settle.digest) == (3, settle.block.digest)
     assert explanation.settle.signers == tuple(runs.NAMES[:3])

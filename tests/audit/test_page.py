@@ -87,10 +87,10 @@ def test_a_report_works_offline_and_leads_from_a_score_to_its_block(
     assert main(["report", str(run.path), "--to", str(file)]) == 0
     with open_source(run.path) as source:
         explained = explain(source, None, 2)
-    lowest = min(explained, key=lambda each: each.row.score)
+    lowest = min(explained, key=lambda each: each.row.shapley)
     page = Page(chromium, file.as_uri())
 
-    page.click_at("score", 2, lowest.row.score)
+    page.click_at("shapley", 2, lowest.row.shapley)
     page.shows("#inspector", f"{lowest.row.device} in round 2")
     facts = list(zip(page.texts("#inspector dt"), page.texts("#inspector dd"), strict=True))
     assert {
@@ -100,7 +100,7 @@ def test_a_report_works_offline_and_leads_from_a_score_to_its_block(
         ("Ethereum hash", f"0x{lowest.seal.evm_hash}"),
     } <= set(facts)
     assert page.texts("#inspector tbody td:first-child") == ["Median", *lowest.attested]
-    assert f"{lowest.medians['loss']:.4f}" in page.texts("#inspector tr.marked td")
+    assert f"{lowest.medians['path']:.4f}" in page.texts("#inspector tr.marked td")
 
     page.find("#inspector button")[0].click()
     page.click_at("weight", 3, 1)

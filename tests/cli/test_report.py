@@ -67,9 +67,9 @@ def test_validators_with_their_own_data_have_a_spread(run, report):
     first = json.loads(report("--format", "json"))["rounds"][0]
     with open_source(run.path) as source:
         explained = explain(source, None, 1)
-    losses = [[figures["loss"] for figures in each.attested.values()] for each in explained]
-    widest = max(max(each) - min(each) for each in losses)
-    assert 0 < first["spread_loss"] == pytest.approx(widest / max(map(max, losses)), abs=1e-9)
+    values = [[figures["path"] for figures in each.attested.values()] for each in explained]
+    widest = max(max(each) - min(each) for each in values)
+    assert 0 < first["spread_path"] == pytest.approx(widest / max(map(max, values)), abs=1e-9)
     assert first["spread_norm"] == 0
 
 

@@ -9,7 +9,6 @@ from fedquorum.learning.measures.responses import Responses, commonest_classes
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import write_weights
 from fedquorum.learning.summary import DIMENSIONS, LEAST_SAMPLES, summarise
-from fedquorum.protocol.work import Sealed
 from fedquorum.scoring.fixed import ONE
 from tests.support.rounds import Federation
 from tests.support.tasks import everything
@@ -19,7 +18,7 @@ def figures_of(members, changes, arrival=None):
     start = members.start
     moved = (start.parameters + change.astype(np.float32) for change in changes)
     updates = {device: replace(start, parameters=each) for device, each in enumerate(moved)}
-    sealed = Sealed(members.genesis.start, start, None, updates, arrival or list(updates))
+    sealed = members.sealed(updates, arrival)
     return {name: np.array(row) / ONE for name, row in members.learner(0).measure(sealed).items()}
 
 
@@ -32,7 +31,7 @@ def along_one_axis(members, lengths):
 
 
 def test_loss_and_norm_are_measured_on_the_validation_set():
-    members = Federation.of({})
+    members = Federation.of({"strategy": "gated"})
     figures = figures_of(members, changes := honest_changes(members))
     model, (inputs, targets) = members.task.build_model(), everything(members.task.validation(0))
     write_weights(model, members.genesis.layout, members.train(2).update)

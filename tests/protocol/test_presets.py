@@ -93,8 +93,8 @@ def test_the_other_rankings_are_linear_where_only_the_loss_differs(preset):
     assert selected(outcomes) == [0, 1, 3]
 
 
-def test_quorum_weights_by_capped_samples_and_clips():
-    run = table("quorum", [100, 100, 100, 10**6])
+def test_gated_weights_by_capped_samples_and_clips():
+    run = table("gated", [100, 100, 100, 10**6])
     outcomes = run.play(trajectory=[0.01, 0.02, 0.05, 0.04], norm=[1, 2, 3, 16])
     # Gains are 8 times the values, and the round's clarity is their upper median less 0.1.
     assert fractions(run.state.memory["credit"]) == [0.0176, 0.0352, 0.088, 0.0704]
@@ -103,8 +103,8 @@ def test_quorum_weights_by_capped_samples_and_clips():
     assert column(outcomes, "shapley") == [0.01, 0.02, 0.05, 0.04]
 
 
-def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
-    run = table("quorum", [100] * 10)
+def test_gated_names_why_it_refuses_and_gives_those_the_least_share():
+    run = table("gated", [100] * 10)
     outcomes = run.play(
         trajectory=[0.02] * 8 + [-0.04, -0.005],
         copy=[0] * 6 + [1, 0, 0, 0],
@@ -127,10 +127,8 @@ def test_quorum_names_why_it_refuses_and_gives_those_the_least_share():
         (0.0, 0.24, 3.5, False),
     ],
 )
-def test_quorum_seats_the_only_holder_of_a_class_by_its_lead(
-    typical_gain, gain, stretch, is_seated
-):
-    outcomes = table("quorum").play(
+def test_gated_seats_the_only_holder_of_a_class_by_its_lead(typical_gain, gain, stretch, is_seated):
+    outcomes = table("gated").play(
         trajectory=[typical_gain / 8] * 3 + [gain / 8],
         confusion=[0.4, 0.4, 0.4, 1.4],
         stretch=[1, 1, 1, stretch],
@@ -139,46 +137,46 @@ def test_quorum_seats_the_only_holder_of_a_class_by_its_lead(
 
 
 def seatings(offences):
-    run = table("quorum")
+    run = table("gated")
     return [3 in selected(run.play(stretch=[1, 1, 1, 9 if bad else 1])) for bad in offences]
 
 
-def test_quorum_forgives_one_offence_but_not_every_second_round():
+def test_gated_forgives_one_offence_but_not_every_second_round():
     assert seatings([1, 0, 0]) == [False, True, True]
     assert seatings([1, 0, 1, 0, 1, 0]) == [False, True, False, False, False, False]
     assert seatings([1] * 30 + [0] * 8)[30:] == [False] * 7 + [True]
 
 
-def test_quorum_shuts_nobody_out_once_values_are_chance():
-    run = table("quorum")
+def test_gated_shuts_nobody_out_once_values_are_chance():
+    run = table("gated")
     run.play(trajectory=[0.1] * 4)
     for _ in range(100):
         assert selected(run.play(trajectory=[0.01, 0.005, 0, -0.05])) == [0, 1, 2, 3]
 
 
-def test_quorum_keeps_a_debt_that_chance_would_pay_off():
-    run = table("quorum")
+def test_gated_keeps_a_debt_that_chance_would_pay_off():
+    run = table("gated")
     run.play(trajectory=[0.1, 0.1, 0.1, -0.08])
     for _ in range(100):
         assert selected(run.play(trajectory=[0, 0, 0, 0.02])) == [0, 1, 2]
 
 
-def test_quorum_seats_a_late_starter_at_once():
-    run = table("quorum")
+def test_gated_seats_a_late_starter_at_once():
+    run = table("gated")
     for _ in range(10):
         assert 3 not in selected(run.play(trajectory=[0.1, 0.1, 0.1, 0], copy=[0, 0, 0, 1]))
     assert 3 in selected(run.play(trajectory=[0.01, 0.01, 0.01, -0.01]))
 
 
-def test_quorum_seats_a_device_that_was_skipped_twice():
-    run = table("quorum", rules={"seats": 0.8})
+def test_gated_seats_a_device_that_was_skipped_twice():
+    run = table("gated", rules={"seats": 0.8})
     seated = [3 in selected(run.play(loss=LOSSES, trajectory=[0.1] * 4)) for _ in range(4)]
     assert seated == [False, False, True, False]
 
 
-def test_quorum_believes_no_reported_loss():
-    honest = table("quorum").play(loss=LOSSES, reported=LOSSES)
-    assert table("quorum").play(loss=LOSSES, reported=[9, 9, 9, 0]) == honest
+def test_gated_believes_no_reported_loss():
+    honest = table("gated").play(loss=LOSSES, reported=LOSSES)
+    assert table("gated").play(loss=LOSSES, reported=[9, 9, 9, 0]) == honest
 
 
 def test_empty_updates_do_not_clip_the_others_to_nothing():
@@ -289,3 +287,28 @@ def test_afedsv_invites_with_the_probabilities_that_it_records():
 def test_multi_krum_averages_the_closest_updates():
     outcomes = table("multi-krum", [1, 2, 3, 4, 5]).play(krum=[2, 9, 1, 3, 4])
     assert column(outcomes, "weight") == [0.25, 0, 0.25, 0.25, 0.25]
+
+
+def test_quorum_weighs_by_size_times_merit_whatever_validators_attest():
+    run = table("quorum", [0, 50, 100, 100, 10**6, 100])
+    outcomes = run.play(merit=[1, 1, 9, -3, 1, 1], norm=[1, 1, 1, 1, 4, 0.25], momentum=[7] * 6)
+    claims = [0.25, 0.625, 2, 0.25, 1.1875, 0.5]
+    assert column(outcomes, "weight") == pytest.approx([each / sum(claims) for each in claims])
+    assert column(outcomes, "scale") == [1, 1, 1, 1, 0.5, 1]
+    assert fractions([run.state.momentum, *run.state.memory["merit"]]) == [1, 1, 1, 2, 0.25, 1, 1]
+
+
+def test_quorum_refuses_only_beyond_its_limits_and_holds_no_grudge():
+    run, usual = table("quorum", [100] * 10), [1] * 10
+    outcomes = run.play(
+        norm=usual,
+        copy=[1, *[0] * 9],
+        inversion=[0, 0.41, 0.4, *[0] * 7],
+        stretch=[1, 1, 1, 3.1, 3.1, 3, 1, 1, 1, 1],
+        harm=[0, 0, 0, 0.31, 0.3, 9, 0, 0, 0, 0],
+        trigger=[*[0] * 6, 2.21, 2.2, 0, 0],
+    )
+    refused = {device: each.reason.name for device, each in enumerate(outcomes) if not each.weight}
+    assert refused == {0: "COPIED", 1: "WRONG_LABELS", 3: "LONG_AND_HARMFUL", 6: "TRIGGER"}
+    assert fractions(run.state.compute_shares[device] for device in refused) == [0.025] * 4
+    assert all(each.weight for each in run.play(norm=usual))

@@ -57,7 +57,7 @@ def test_the_median_of_an_even_count_is_the_lower():
 
 
 def test_one_false_attestation_and_the_order_of_arrival_change_nothing():
-    run = table("quorum")
+    run = table("gated")
     headers = {device: UpdateHeader(1, HASH, HASH, 1, device) for device in range(4)}
     honest = dict.fromkeys(run.strategy.figures, (4, 3, 2, 1)) | {"copy": (0,) * 4}
     false = dict.fromkeys(run.strategy.figures, (LIMIT, -LIMIT, LIMIT, 0))
@@ -94,13 +94,13 @@ def test_a_round_without_updates_is_barren_and_keeps_the_shares():
 
 
 def test_a_missing_device_falls_to_the_least_share():
-    run = table("quorum")
+    run = table("gated")
     run.play(sealed=[0, 1, 2])
     assert fractions(run.state.bandwidth_shares) == pytest.approx([0.3125] * 3 + [0.0625])
 
 
 def test_uninvited_devices_keep_their_standing():
-    run = table("quorum", [100] * 6, rules={"invited": 3})
+    run = table("gated", [100] * 6, rules={"invited": 3})
     for _ in range(5):
         before = run.state
         outcomes = run.play(loss=[0.2, 0.3, 0.4], trajectory=[0.1, 0.1, -0.5])
@@ -112,7 +112,7 @@ def test_uninvited_devices_keep_their_standing():
 
 
 def test_scores_follow_from_the_recorded_criteria():
-    outcomes = table("quorum", [10, 20, 30, 40]).play(sealed=[0, 1, 3], loss=[0.5, 0.3, 0.4])
+    outcomes = table("gated", [10, 20, 30, 40]).play(sealed=[0, 1, 3], loss=[0.5, 0.3, 0.4])
     sealed = [outcomes[device] for device in (0, 1, 3)]
     merits = closeness([outcome.criteria for outcome in sealed], (5, 3, 1, 1))
     assert [outcome.score for outcome in sealed] == apportion(merits)
@@ -120,13 +120,13 @@ def test_scores_follow_from_the_recorded_criteria():
 
 def test_huge_criteria_count_as_three_medians():
     def scores(samples, loss):
-        return column(table("quorum", [90, 100, 110, samples]).play(loss=[1, 2, 3, loss]), "score")
+        return column(table("gated", [90, 100, 110, samples]).play(loss=[1, 2, 3, loss]), "score")
 
     assert scores(10**12, 1e6) == scores(300, 6) != scores(299, 6)
 
 
 def test_negative_losses_keep_their_order():
-    outcomes = table("quorum").play(loss=[-1.5, -1.0, -0.5, 9.0])
+    outcomes = table("gated").play(loss=[-1.5, -1.0, -0.5, 9.0])
     assert fractions(outcome.criteria[0] for outcome in outcomes) == [2.5, 2.0, 1.5, 0]
 
 
@@ -147,7 +147,7 @@ def test_a_barren_round_keeps_the_model_before_the_last_change():
 
 def test_the_genesis_decides_a_constant_and_not_the_release():
     def standing(**constants):
-        run = table("quorum")
+        run = table("gated")
         changed = msgspec.structs.replace(run.genesis.constants, **constants)
         run.genesis = msgspec.structs.replace(run.genesis, constants=changed)
         return run.play(trajectory=[0.1, 0.1, 0.1, -0.1])[3].reason

@@ -6,7 +6,7 @@ import pytest
 from fedquorum.config.loading import build_config, to_toml
 from fedquorum.config.rules import Rules
 from fedquorum.errors import InputError
-from fedquorum.learning.measures.figures import MEASURES
+from fedquorum.learning.measures.figures import JOINT, MEASURES
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.parts.catalogue import BUILT_IN
 from fedquorum.protocol.parts.valuation import FIGURES
@@ -35,19 +35,22 @@ def test_a_saved_config_leaves_the_presets_rules_unset():
 
 def test_validators_measure_only_what_the_parts_read():
     measured = ("confusion", "copy", "loss", "norm", "stretch", "trajectory")
-    assert table("quorum").strategy.figures == measured
+    assert table("gated").strategy.figures == measured
     assert table("tv-fedavg", rules={"loss": "measured"}).strategy.figures == ("loss",)
 
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"strategy": "best"}, "strategy cannot be 'best'; choose from quorum, fedavg"),
+        ({"strategy": "best"}, "strategy cannot be 'best'; choose from quorum, gated"),
         (
             {"parts": {"trainer": "adam"}},
             "parts.trainer cannot be 'adam'; choose from sgd, fedprox",
         ),
-        ({"parts": {"valuation": "None"}}, "reputation = credit needs a valuation"),
+        (
+            {"strategy": "gated", "parts": {"valuation": "None"}},
+            "reputation = credit needs a valuation",
+        ),
         ({"rules": {"invited": 5}}, "rules.invited is 5, but there are only 4 nodes"),
         ({"rules": {"criteria_weights": [5, 0, 1, 1]}}, "criteria_weights.1. cannot be 0"),
         ({"rules": {"share_floor": 0}}, "share_floor cannot be 0"),
@@ -66,7 +69,7 @@ def test_a_genesis_with_an_unset_rule_is_refused():
 
 
 def test_parts_can_ask_for_exactly_the_figures_that_validators_can_measure():
-    assert set(FIGURES) == set(MEASURES)
+    assert set(FIGURES) == set(MEASURES).union(*JOINT.values())
 
 
 def test_the_docs_name_every_preset_part_and_figure():

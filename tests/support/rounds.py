@@ -8,7 +8,10 @@ from fedquorum.learning.local_training import unpaced
 from fedquorum.learning.task import Task, load_task
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.round import BlobSource, Round, submission
+from fedquorum.protocol.strategy import load_strategy
 from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.work import Trained
 from fedquorum.sim.attacks import Informed, staged_genesis
 from fedquorum.sim.learners import Learners
 from fedquorum.sim.rounds import play
@@ -40,6 +43,15 @@ class Federation:
         assignment = Informed(state, self.start, kept, previous, overheard or {})
         learners = Learners(self.config, self.task, self.genesis, None)
         return learners.staged(device).train(assignment, unpaced)
+
+    def sealed(self, updates, arrival=None):
+        """These updates in the first round, as a validator gets them."""
+        state, held = self.genesis.start, {self.genesis.start.model: self.start}
+        headers = {d: submission(state, Trained(each, 0.0))[0] for d, each in updates.items()}
+        held |= {headers[device].update: each for device, each in updates.items()}
+        source = BlobSource(held.__getitem__, len(self.start.to_blob()))
+        this = Round(self.genesis, state, load_strategy(self.genesis, None), source)
+        return this.sealed(headers, arrival or list(updates))
 
     def rounds(self):
         return list(play(self.config, self.task, self.genesis, self.blobs, workers=Workers(1)))

@@ -27,7 +27,12 @@ def detail(rounds: Rounds, number: int) -> dict[str, Any]:
 
 def _outcome(explained: Explanation) -> dict[str, Any]:
     return {
-        "verdict": f"{explained.row.standing.capitalize()}. {explained.reason}".rstrip(),
+        "verdict": " ".join(
+            filter(
+                None,
+                [f"{explained.row.standing.capitalize()}.", explained.reason, *explained.sentences],
+            )
+        ),
         "update": explained.update and explained.update.hash,
         "scale": explained.scale,
         "criteria": explained.criteria,

@@ -36,6 +36,7 @@ def latest(rounds: Rounds, column: str) -> tuple[int, float] | None:
 def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
     spec, count = rounds.run.spec, max(1, len(rounds.settled))
     members = zip(spec.genesis.members, rounds.totals, strict=True)
+    given = sum(total.weight for total in rounds.totals) or 1
     tested = dict.fromkeys(name for total in rounds.totals for name in total.tested)
     return [
         {
@@ -47,6 +48,7 @@ def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
             "missed_rounds": total.missed,
             "mean_score": total.score / total.scored if total.scored else None,
             "mean_weight": total.weight / count,
+            "contribution": total.weight / given,
             "shapley_total": total.shapley,
             "last_loss": total.last_loss,
             "site_round": total.tested_round or None,

@@ -21,7 +21,7 @@ from fedquorum.scoring.shapley import Floats
 LEAST_SAMPLES = 96
 SAMPLES_PER_CLASS = 8
 STANDARD_ERRORS = 2
-TWO_CLASSES = 5
+TWO_CLASSES = 8
 
 
 class Trials(NamedTuple):
@@ -61,9 +61,13 @@ class _Chances:
         self._sums, self._counts = torch.zeros(2, width, width), torch.zeros(width)
 
     def add(self, answer: Answer) -> None:
-        scores, labels = of_classes(self._classes, *self._kind.pairs(answer.outputs, answer.targets))
+        scores, labels = of_classes(
+            self._classes, *self._kind.pairs(answer.outputs, answer.targets)
+        )
         logits = self._kind.logits(scores).float()
-        chances = (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(1)
+        chances = (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(
+            1
+        )
         self._sums.index_add_(1, labels, torch.stack([chances, chances.square()]))
         self._counts += labels.bincount(minlength=len(self._counts))
 

@@ -24,11 +24,12 @@ ROWS = 512
 # Of an input's mean square: directions in which all rows together have less are left as they are.
 RIDGE = 0.03
 ITERATIONS = 8
+LARGEST_ALLOWANCE = 3
 VALUES_AT_ONCE = 1 << 22
 
 
 def triggers(inspection: Inspection) -> Floats:
-    """In medians of the round, for the layer in which that is largest. Half of length counts."""
+    """In medians of the round, for the layer where it is largest. A long update may have more."""
     found = np.zeros(len(inspection.updates))
     for place, rows in _inputs_of_layers(inspection):
         basis, peaks, lengths = _damping(rows.numpy().tobytes(), rows.shape[1]), [], []
@@ -36,16 +37,27 @@ def triggers(inspection: Inspection) -> Floats:
         start = inspection.sealed.model.parameters[place]
         for first in range(0, len(found), group):
             updates = inspection.updates[first : first + group]
-            changes = torch.from_numpy(np.stack([each.parameters[place] - start for each in updates]))
+            changes = torch.from_numpy(
+                np.stack([each.parameters[place] - start for each in updates])
+            )
             changes = changes.float().view(len(updates), -1, rows.shape[1])
             peaks += _peaks(changes, basis).tolist()
             lengths += changes.norm(dim=(1, 2)).tolist()
         found = np.fmax(found, _in_medians(peaks) / np.sqrt(np.maximum(_in_medians(lengths), 1)))
-    return found
+    return np.asarray(found / _allowances(inspection))
+
+
+def _allowances(inspection: Inspection) -> Floats:
+    """A device that sees few samples learns them by heart, and each is a pattern of its own."""
+    members, batch = inspection.genesis.members, inspection.genesis.training.batch_size
+    held = [members[device].samples for device in inspection.sealed.updates]
+    seen = np.clip(held, 1, batch * np.array(inspection.steps))
+    return np.asarray(np.clip(np.cbrt(np.median(seen) / seen), 1, LARGEST_ALLOWANCE))
 
 
 def _in_medians(values: list[float]) -> Floats:
-    return np.array(values) / np.median([value for value in values if value > 0] or [1])
+    usual = np.median([value for value in values if value > 0] or [1])
+    return np.asarray(np.divide(values, usual))
 
 
 # The first layer's inputs are the same in every round.
@@ -82,15 +94,17 @@ def _inputs_of_layers(inspection: Inspection) -> list[tuple[slice, Tensor]]:
     ):
         return []
     ends = np.cumsum([each.numel() for each in runner.parameters]).tolist()
-    places = {p: slice(end - p.numel(), end) for p, end in zip(runner.parameters, ends, strict=True)}
+    places: dict[Tensor, slice] = {
+        p: slice(end - p.numel(), end) for p, end in zip(runner.parameters, ends, strict=True)
+    }
     # The last layer's rows differ with the classes that a device holds.
     layers = [each for each in runner.model.modules() if isinstance(each, Layer)][:-1]
-    seen: dict[nn.Module, list[Tensor]] = {
+    seen: dict[Layer, list[Tensor]] = {
         each: [] for each in [each for each in layers if each.weight in places][:LAYERS]
     }
     samples = sum(piece.samples for piece in pieces)
 
-    def record(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+    def record(layer: Layer, given: tuple[Tensor, ...]) -> None:
         if given:
             seen[layer].append(_rows(layer, given[0], -(-ROWS // samples)).float().cpu())
 
@@ -111,7 +125,9 @@ def _rows(layer: nn.Module, given: Tensor, each: int) -> Tensor:
         rows = given.reshape(len(given), -1, given.shape[-1])
         return rows[:, torch.randperm(rows.shape[1])[:each]].flatten(0, 1)
     height, width = layer.kernel_size
-    given = functional.pad(given, (0, width - 1, 0, height - 1)) if min(given.shape[2:]) < max(height, width) else given
+    # A map that is smaller than the kernel is met only with padding.
+    lacking = 0, max(0, width - given.shape[3]), 0, max(0, height - given.shape[2])
+    given = functional.pad(given, lacking) if any(lacking) else given
     patches = given.unfold(2, height, 1).unfold(3, width, 1)
     samples = torch.arange(len(given)).repeat(each)
     downs, acrosses = (torch.randint(side, samples.shape) for side in patches.shape[2:4])

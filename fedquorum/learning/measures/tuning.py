@@ -63,7 +63,10 @@ def tune(inspection: Inspection) -> Tuned:
 def _decided(inspection: Inspection, logs: Floats) -> tuple[Floats, Floats]:
     """The weights and the scales that the strategy would give for these merits."""
     sealed = inspection.sealed
-    figures = dict.fromkeys(inspection.figures, (0,) * len(logs)) | inspection.measured
+    # A weighting that reads the values, which are yet to come, is told that they are equal.
+    figures = (
+        dict.fromkeys(inspection.figures, (ONE // len(logs),) * len(logs)) | inspection.measured
+    )
     outcomes = sealed.decide(figures | {"merit": tuple(map(to_fixed, np.exp(logs)))})
     weights, scales = np.array([(outcomes[d].weight, outcomes[d].scale) for d in sealed.updates]).T
     return weights / ONE, scales / ONE

@@ -20,7 +20,20 @@ VALUE_FIGURES = (
     "aggregate_cosine",
     "class_cosine",
 )
-FIGURES = ("loss", "norm", "copy", "stretch", "confusion", "krum", "harm", "inversion", "trigger", "merit", "momentum", *VALUE_FIGURES)
+FIGURES = (
+    "loss",
+    "norm",
+    "copy",
+    "stretch",
+    "confusion",
+    "krum",
+    "harm",
+    "inversion",
+    "trigger",
+    "merit",
+    "momentum",
+    *VALUE_FIGURES,
+)
 """Everything that validators can measure."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fedquorum.protocol.constants import Constants
 from fedquorum.protocol.parts.reputation import merits
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally, ceiling, divide, min_max
 from fedquorum.scoring.fixed import ONE, to_fixed
@@ -17,14 +18,19 @@ def by_capped_samples(tally: Tally) -> ByDevice:
     return {device: tally.criteria[device].samples for device in tally.selected}
 
 
+def size_factor(samples: int, usual: int, constants: Constants) -> int:
+    """ONE for the usual number of samples. Were it flatter, splitting one's data would pay."""
+    return constants.equal_part + (ONE - constants.equal_part) * samples // max(1, usual)
+
+
 def by_merit(tally: Tally) -> ByDevice:
     """Merit times size. An update of under half the usual length counts in proportion."""
-    merit, norms, equal = merits(tally), tally.figures["norm"], tally.constants.equal_part
-    usual = max(1, ceiling((each.samples for each in tally.criteria.values()), 1))
+    merit, norms = merits(tally), tally.figures["norm"]
+    usual = ceiling((each.samples for each in tally.criteria.values()), 1)
     enough = max(1, ceiling(norms.values(), 1 / 2))
     return {
         device: merit[device]
-        * (equal * usual + (ONE - equal) * tally.criteria[device].samples)
+        * size_factor(tally.criteria[device].samples, usual, tally.constants)
         * max(0, min(enough, norms[device]))
         for device in tally.selected
     }

@@ -15,13 +15,14 @@ from fedquorum.config.rules import Parts, Rules
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import hash_of
-from fedquorum.protocol.strategy import resolve
+from fedquorum.protocol.strategy import PRESETS, resolve
 from fedquorum.sim.scenarios import staged, without_attackers
 
 MOST_CELLS = 100_000
 NO_RULES_OR_ATTACKS: dict[str, Any] = {"parts": Parts(), "rules": Rules(), "attacks": ()}
-HONEST_FEDAVG = "fedavg-honest"
-"""The yardstick, named like a strategy: FedAvg with the attackers removed."""
+HONEST = "-honest"
+"""After a strategy's name, it makes a yardstick: that strategy with the attackers removed."""
+HONEST_FEDAVG = "fedavg" + HONEST
 ALONE, POOLED = "alone", "pooled"
 """Without federation: each site trains by itself, or all data is in one place."""
 
@@ -65,8 +66,8 @@ def grid(
         for scenario in dict.fromkeys(scenarios):
             setting = staged(override(config, {"seed": seed}), scenario)
             for strategy in dict.fromkeys(strategies):
-                if strategy == HONEST_FEDAVG:
-                    played = without_attackers(setting)
+                if strategy.removesuffix(HONEST) in PRESETS and strategy not in PRESETS:
+                    played = without_attackers(setting, strategy.removesuffix(HONEST))
                 elif strategy in (ALONE, POOLED):
                     played = replace(setting, strategy="fedavg", **NO_RULES_OR_ATTACKS)
                 else:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import groupby
 from math import ceil, isfinite, nan
 
 import msgspec
@@ -44,6 +45,9 @@ class Device(Struct, frozen=True):
     shapley: float
     """Summed over the run."""
     selection_rate: float
+    contribution: float
+    longest_out: int
+    """The most of its updates in a row that were left out."""
 
 
 class Result(Struct, frozen=True):
@@ -95,7 +99,8 @@ class _Log:
         self._sites: Mapping[int, Metrics] = {}
         self._selections: list[list[bool]] = []
         self._ending: deque[list[tuple[int, int]]] = deque(maxlen=ceil(LAST_PART * config.rounds))
-        self._shapley = np.zeros(config.nodes)
+        self._shapley, self._weights = np.zeros((2, config.nodes))
+        self._refusals: list[list[bool]] = [[] for _ in range(config.nodes)]
         self._personal: dict[int, float] = {}
         self._times = dict.fromkeys(("training_seconds", "settling_seconds", "modelled_time"), 0.0)
 
@@ -108,6 +113,9 @@ class _Log:
         self._selections.append(selected)
         weights = [outcome.weight for outcome in outcomes]
         self._ending.append(list(zip(weights, played.following.state.compute_shares, strict=True)))
+        self._weights += weights
+        for device in played.headers:
+            self._refusals[device].append(not selected[device])
         self._shapley += [outcome.shapley / ONE for outcome in outcomes]
         for device, delivery in played.deliveries.items():
             self._times["training_seconds"] += delivery.seconds
@@ -137,8 +145,19 @@ class _Log:
             figures["personal_accuracy"] = float(np.mean(list(self._personal.values())))
         figures |= self._harm(learner, last.model)
         attackers, ending = attackers_of(config), np.mean(self._ending, axis=0) / ONE
+        honest = [each for device, each in enumerate(self._refusals) if device not in attackers]
+        if updates := sum(map(len, honest)):
+            figures["honest_left_out"] = sum(map(sum, honest)) / updates
         devices = [
-            Device(device in attackers, weight, share, float(self._shapley[device]), rate)
+            Device(
+                device in attackers,
+                weight,
+                share,
+                float(self._shapley[device]),
+                rate,
+                float(self._weights[device] / max(1, self._weights.sum())),
+                max((sum(run) for _, run in groupby(self._refusals[device])), default=0),
+            )
             for device, ((weight, share), rate) in enumerate(
                 zip(ending.tolist(), fair.selection_rates, strict=True)
             )

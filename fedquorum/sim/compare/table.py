@@ -87,8 +87,10 @@ def _figures(result: Result, target: float) -> Metrics:
     honest = [device for device in result.devices if not device.is_attacker]
     if attackers:
         figures["attackers_weight"] = sum(device.weight for device in attackers)
+        figures["attackers_contribution"] = sum(device.contribution for device in attackers)
         figures["attackers_share"] = sum(device.compute_share for device in attackers)
     if honest:
         figures["least_selection_rate"] = min(device.selection_rate for device in honest)
+        figures["longest_left_out"] = max(device.longest_out for device in honest)
         figures["shut_out"] = sum(device.weight == 0 for device in honest)
     return figures

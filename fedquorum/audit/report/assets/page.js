@@ -62,12 +62,12 @@ function showSites() {
 }
 
 function showTables() {
-  const titles = ["Device ", "Role ", "Samples", "Selected", "Missed rounds", "Mean score", "Mean weight", "Shapley total", "Last loss"];
+  const titles = ["Device ", "Role ", "Samples", "Selected", "Missed rounds", "Mean score", "Contribution", "Shapley total", "Last loss"];
   refill(byId("device-totals"),
-    heading("Each device over the run", "Sample counts and training losses are as the devices report them."),
+    heading("Each device over the run", "A contribution is its part of all the weight that was given. Sample counts and training losses are as the devices report them."),
     table(titles, view.devices.map((each, device) => ({
       cells: [each.device, each.validator ? "validator" : "device", whole(each.samples), percent(each.selection_rate),
-        each.missed_rounds, decimal(each.mean_score), percent(each.mean_weight), decimal(each.shapley_total), decimal(each.last_loss)],
+        each.missed_rounds, decimal(each.mean_score), percent(each.contribution), decimal(each.shapley_total), decimal(each.last_loss)],
       open: () => inspect(rows.length, device),
     }))));
   const incidents = rows.flatMap(({ round, incidents }) =>
