@@ -1,5 +1,7 @@
 """`run` and `simulate`."""
 
+import atexit
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +20,8 @@ def run(file: Path | None, overrides: Table, out: Path | None, resume: bool) -> 
     config, path = _config_and_folder(file, overrides, out, resume)
     prepare_gpu(config.training.device == "cuda")
 
-    from fedquorum.sim.faults import run_staged
+    with _importing():
+        from fedquorum.sim.faults import run_staged
 
     with showing_progress(path) as progress, tracked(config.tracking, progress) as watcher:
         run_staged(config, path, watcher, resume)
@@ -35,8 +38,9 @@ def simulate(
         )
     prepare_gpu(config.training.device == "cuda")
 
-    from fedquorum.sim.simulation import run_simulated
-    from fedquorum.sim.workers import Workers
+    with _importing():
+        from fedquorum.sim.simulation import run_simulated
+        from fedquorum.sim.workers import Workers
 
     workers = Workers(scheduler=scheduler) if scheduler else None
     with showing_progress(path) as progress, tracked(config.tracking, progress) as watcher:
@@ -59,6 +63,17 @@ def showing_progress(folder: Path, to_resume: str = "see --resume") -> Iterator[
         if progress.has_begun and not folder.is_dir():
             raise RunError(f"{folder} was moved or deleted while the run was going") from None
         raise
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Searching PyTorch's objects for garbage takes half a second at each end of a run."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _config_and_folder(

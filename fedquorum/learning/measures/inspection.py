@@ -79,8 +79,9 @@ class Inspection:
 
     def some_pieces(self, samples: int) -> list[Piece]:
         """At most so many of the validation samples, evenly spread."""
-        count = len(self.validation)
-        spread = torch.arange(min(samples, count)) * count // min(samples, count)
+        if (count := len(self.validation)) <= samples:
+            return list(self.pieces)
+        spread = torch.arange(samples) * count // samples
         return list(self.runner.pieces(self.validation.subset(spread)))
 
     @cached_property
