@@ -4,7 +4,19 @@
 set -eu
 : "${MNIST:?name the folder of MNIST}" "${FASHION:?name the folder of Fashion-MNIST}"
 OUT=${OUT:-comparison}
-ROBUSTNESS=benchmarks/strategies/robustness.toml
+HERE=benchmarks/strategies
+ROBUSTNESS=$HERE/robustness.toml
+ATTACKS=$PWD/$HERE/attacks
+SEEDS=${SEEDS:-9001,9002,9003,9004,9005}
+EACH="--seeds $SEEDS --evaluate-every 7"
+CNN="--seeds 9001 --evaluate-every 7 --set model.name=cnn --set training.steps=25"
+YARDSTICKS=quorum,fedavg-honest,fedavgm-honest
+UNSKEWED=plain,label-noise,flipped,on-off,one-class,scaled,turncoat,lied-loss,gaussian,lied-samples
+UNSKEWED=$UNSKEWED,lied-samples-flipped,little-is-enough,inner-product,free-riders,replay,copiers
+UNSKEWED=$UNSKEWED,late-start,validation-cheat
+POISONING=skewed,flipped-skewed,$UNSKEWED
+BACKDOORS=backdoor,backdoor-single,backdoor-centre,backdoor-blended,backdoor-split,backdoor-scaled
+BACKDOORS=$BACKDOORS,backdoor-bounded
 OTHERS=fedprox,pfedme,per-fedavg,tv-fedavg,tv-fedavg-4411,tv-fedavg-6211,tv-fedavg-equal-shares
 OTHERS=$OTHERS,tv-fedavg-data-shares,topsis,vikor,vikor-topsis,graded-shapley
 OTHERS=$OTHERS,graded-shapley-grade-only,graded-shapley-value-only,graded-shapley-ungraded,fedtsv
@@ -28,33 +40,75 @@ both() {
     fashion "$experiment-fashion" "$@"
 }
 
+hospitals() {
+    printf '["%s/processed.cleveland.data"' "${HEART:?name the folder of the heart files}"
+    printf ',"%s/processed.%s.data"' "$HEART" hungarian "$HEART" switzerland "$HEART" va
+    echo ']'
+}
+
+heart() { compare "$@" $HERE/heart.toml --set data.paths="$(hospitals)"; }
+
+honest() {
+    size=$1
+    shift
+    both "honest-$size" $ROBUSTNESS --strategies quorum --set data.alpha=0.1 \
+        --set training.steps=20 $EACH "$@"
+}
+
+# A name, an attack file, and perhaps a kind of attack on the data that comes before it.
+own() {
+    before=${3:+"{kind='$3', devices=[0,1,2]},"}
+    both "$1" $ROBUSTNESS --strategies quorum $EACH \
+        --set attacks="[$before {kind='own', file='$ATTACKS/$2.py', devices=[0,1,2]}]"
+}
+
 play() {
     case $1 in
-    scenarios)
-        both scenarios $ROBUSTNESS --strategies quorum,fedavg-honest --scenarios all \
-            --evaluate-every 15 ;;
-    undefended)
-        both undefended $ROBUSTNESS --strategies fedavg --scenarios all --evaluate-every 15 ;;
+    poisoning)
+        both poisoning $ROBUSTNESS --strategies $YARDSTICKS --scenarios $POISONING $EACH ;;
+    backdoors)
+        both backdoors $ROBUSTNESS --strategies quorum --scenarios $BACKDOORS $EACH
+        both backdoors-clean $ROBUSTNESS --strategies quorum-honest \
+            --scenarios backdoor,backdoor-single $EACH
+        both backdoors-fedavg $ROBUSTNESS --strategies fedavg --scenarios $BACKDOORS $EACH \
+            --seeds 9001 ;;
+    adaptive)
+        # It needs pip install byzfl.
+        export PYTHONPATH="${PYTHONPATH:-}:$ATTACKS"
+        for file in byzfl_little byzfl_inner reversed_inside; do own $file $file; done
+        own diluted-flips diluted flip-labels
+        own diluted-backdoor diluted backdoor
+        own faint-backdoor faint backdoor ;;
+    honest)
+        honest three --nodes 3 --rounds 40
+        honest four --nodes 4 --rounds 40
+        honest single-classes --rounds 20 --set data.alpha=0.02
+        honest hundred --nodes 100 --rounds 6
+        honest five-of-hundred --nodes 100 --rounds 50 --set rules.invited=5
+        compare honest-converged --rounds 100 --strategies quorum --scenarios plain,skewed $EACH
+        heart honest-heart --rounds 60 --strategies quorum $EACH
+        heart honest-tiny --rounds 60 --strategies quorum --set model.hidden=2 $EACH ;;
+    heart)
+        heart heart --strategies $YARDSTICKS --scenarios $UNSKEWED $EACH ;;
+    truth)
+        for data in "data.path=$MNIST" "data.name=fashion-mnist data.path=$FASHION"; do
+            python $HERE/truth.py $ROBUSTNESS $SEEDS nodes=5 rounds=10 training.steps=25 $data
+        done
+        python $HERE/truth.py $HERE/heart.toml $SEEDS "data.paths=$(hospitals)" ;;
+    cnn)
+        both cnn-backdoors $ROBUSTNESS $CNN --strategies quorum \
+            --scenarios backdoor,backdoor-centre,backdoor-blended
+        both cnn $ROBUSTNESS $CNN --strategies $YARDSTICKS --scenarios flipped ;;
     presets)
-        fashion presets $ROBUSTNESS --strategies $OTHERS --scenarios lied-loss \
+        fashion presets $ROBUSTNESS --seed 8001 --strategies $OTHERS --scenarios lied-loss \
             --evaluate-every 15 ;;
     survivors)
-        fashion survivors $ROBUSTNESS --scenarios skewed,flipped-skewed,turncoat \
+        fashion survivors $ROBUSTNESS --seed 8001 --scenarios skewed,flipped-skewed,turncoat \
             --evaluate-every 15 --strategies "graded-shapley-value-only graded-shapley-ungraded
                 fedtsv leave-one-out cgsv afedsv multi-krum" ;;
     runner-up)
-        fashion runner-up $ROBUSTNESS --strategies fedtsv --scenarios all --evaluate-every 15 ;;
-    long)
-        both long $ROBUSTNESS --rounds 100 --set training.steps=20 --strategies quorum \
-            --scenarios plain,skewed --evaluate-every 100 ;;
-    fifty)
-        both fifty $ROBUSTNESS --nodes 50 --set training.steps=20 --seeds 8001 \
-            --strategies quorum,fedavg-honest --scenarios skewed,flipped,turncoat,replay \
-            --evaluate-every 15 ;;
-    cnn)
-        mnist cnn $ROBUSTNESS --rounds 8 --set model.name=cnn --set training.steps=20 \
-            --strategies quorum,fedavg-honest --scenarios plain,flipped,turncoat,replay \
-            --seeds 8001 --evaluate-every 8 ;;
+        fashion runner-up $ROBUSTNESS --seed 8001 --strategies fedtsv,gated,fedavg,fedavg-honest \
+            --scenarios $POISONING --evaluate-every 15 ;;
     grading)
         mnist grading examples/papers/grading.toml --seeds 0 --target 0.89 \
             --strategies "graded-shapley graded-shapley-grade-only graded-shapley-value-only
@@ -68,7 +122,7 @@ play() {
                 tv-fedavg-data-shares per-fedavg pfedme" ;;
     fedtsv)
         mnist fedtsv examples/papers/fedtsv.toml --evaluate-every 20 --target 0.75 \
-            --strategies fedtsv,fedavg,cgsv,leave-one-out,quorum ;;
+            --strategies fedtsv,fedavg,cgsv,leave-one-out,gated ;;
     fedtsv-cifar10)
         compare fedtsv-cifar10 examples/papers/fedtsv-cifar10.toml --rounds 10 --seeds 0 \
             --strategies fedtsv --evaluate-every 10 --set data.name=image-folder \
@@ -80,8 +134,8 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- scenarios undefended presets survivors runner-up long fifty cnn \
-    grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart truth cnn presets survivors \
+    runner-up grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done

@@ -23,7 +23,7 @@ LAYERS = 3
 ROWS = 512
 # Of an input's mean square: directions in which all rows together have less are left as they are.
 RIDGE = 0.03
-ITERATIONS = 8
+ITERATIONS = 5
 LARGEST_ALLOWANCE = 3
 VALUES_AT_ONCE = 1 << 22
 
