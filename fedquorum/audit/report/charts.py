@@ -151,7 +151,8 @@ def _quality(rounds: Rounds) -> Iterator[Chart]:
     )
     others = [c for c in rounds.columns if c.startswith("test_") and c not in _RATES]
     for place, column in enumerate(others):
-        name = "R²" if column == "test_r2" else column.removeprefix("test_")
+        name = column.removeprefix("test_")
+        name = {"r2": "R²", "f1": "F1", "auc": "AUC", "iou": "IoU"}.get(name, name)
         key = column.removeprefix("test_") if name in ("loss", "R²") else f"metric-{place}"
         title, caption = f"Test {name}", "Of the model that each round commits."
         series = [Series(column, title)]
