@@ -212,7 +212,8 @@ class Node:
         if is_news or (context.options.standalone and not self._validates):
             context.host.record(Settled.of(block, context.spec.genesis.constants))
         if is_news and block.settlement:
-            limit = min(context.timing.network.barren_limit, context.ledger.last_round)
+            last = context.options.rounds if context.wants_more else context.ledger.last_round
+            limit = min(context.timing.network.barren_limit, last)
             check_progress(context.spec.genesis, block.settlement, limit)
 
     def _status(self) -> tuple[bool, bool, tuple[bytes, ...] | None]:

@@ -35,6 +35,12 @@ def test_schedules_hold_on_the_real_evm(seed):
     assert Schedule(seed, validators=4, machine=Evm).play()["blocks"] >= 2
 
 
+def test_a_vetoed_only_round_does_not_end_a_run_that_is_to_get_more():
+    tally = Schedule(37393).play()
+    assert tally["vetoes"]
+    assert tally["amendments"]
+
+
 def test_one_seed_gives_one_schedule():
     def trace(seed):
         played = Schedule(seed)
