@@ -95,6 +95,8 @@ play() {
             python $HERE/truth.py $ROBUSTNESS $SEEDS nodes=5 rounds=10 training.steps=25 $data
         done
         python $HERE/truth.py $HERE/heart.toml $SEEDS "data.paths=$(hospitals)" ;;
+    cost)
+        mnist cost $ROBUSTNESS --strategies quorum,gated $EACH ;;
     cnn)
         both cnn-backdoors $ROBUSTNESS $CNN --strategies quorum \
             --scenarios backdoor,backdoor-centre,backdoor-blended
@@ -134,8 +136,8 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart truth cnn presets survivors \
-    runner-up grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart truth cost cnn presets \
+    survivors runner-up grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done
