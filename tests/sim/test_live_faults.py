@@ -60,7 +60,8 @@ def test_restarted_and_wiped_nodes_catch_up_and_change_no_model(tmp_path):
     fedquorum("run", *words, "--out", tmp_path / "run")
     unbroken = runs.simulate(tmp_path / "unbroken", {"rounds": 8, "model.hidden": 128})
     assert model_hashes(tmp_path / "run") == model_hashes(unbroken)
-    assert 2 in {certified.block.proposer for certified in blocks_of(tmp_path / "run")[8:]}
+    # It votes again. If it missed two turns while it only watched, it does not lead yet.
+    assert 2 in {vote.sender for each in blocks_of(tmp_path / "run")[8:] for vote in each.commits}
     # The wiped validator's folder is whole again: it passes an audit on its own.
     for other in (0, 1, 3, 4):
         shutil.rmtree(tmp_path / "run" / "nodes" / str(other))
