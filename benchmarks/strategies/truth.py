@@ -14,12 +14,12 @@ import numpy as np
 
 from fedquorum.config.loading import load_config, override, parse_assignment
 from fedquorum.learning.task import load_task
-from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.weights import Weights
 from fedquorum.scoring import shapley
-from fedquorum.sim.attacks import staged_genesis
+from fedquorum.sim.attacks import keyless_genesis
 from fedquorum.sim.learners import Learners
 from fedquorum.sim.rounds import play
+from fedquorum.sim.scenarios import without_attackers
 from fedquorum.sim.workers import Workers
 
 CONDITIONS = {
@@ -37,16 +37,11 @@ METHODS = {
 }
 
 
-def founded(config, task):
-    addresses = [f"0x{device:040x}" for device in range(config.nodes)]
-    return staged_genesis(config, task, addresses, hash_of(b""))
-
-
 def played(config, task):
     """Each round's outcomes, and the last accuracy."""
     outcomes = []
     for each in play(
-        config, task, *founded(config, task), workers=Workers(1), evaluates=lambda _: False
+        config, task, *keyless_genesis(config, task), workers=Workers(1), evaluates=lambda _: False
     ):
         outcomes.append(each.settlement.outcomes)
     return outcomes, each.metrics["accuracy"]
@@ -56,12 +51,11 @@ def truth(config, task):
     def worth(members):
         absent = np.flatnonzero(~members).tolist()
         if not members.any():
-            genesis, blobs = founded(config, task)
+            genesis, blobs = keyless_genesis(config, task)
             learner = Learners(config, task, genesis, None).by_device[0]
             return learner.evaluate(Weights.from_blob(blobs[genesis.start.model]))["accuracy"]
-        idle = [{"kind": "free-ride"}, {"kind": "lie-samples", "strength": 0}]
-        attacks = [{**attack, "devices": absent} for attack in idle if absent]
-        return played(override(config, {"strategy": "fedavg", "attacks": attacks}), task)[1]
+        attacks = [{"kind": "free-ride", "devices": absent}] if absent else []
+        return played(without_attackers(override(config, {"attacks": attacks})), task)[1]
 
     return shapley.exact(lambda rows: np.array(list(map(worth, rows))), config.nodes).values
 

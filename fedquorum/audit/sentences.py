@@ -1,9 +1,10 @@
 """Why an update got its weight or was left out, and what would change that, in plain words."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median, median_low
+from statistics import median
 
 from fedquorum.protocol.genesis import Genesis
+from fedquorum.protocol.parts.tally import ceiling
 from fedquorum.protocol.parts.weighting import size_factor
 from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import Figures, Outcome
@@ -39,7 +40,7 @@ class Sentences:
             for name in ("norm", "stretch")
             if name in figures
         }
-        self._usual_samples = median_low([n for each in outcomes if (n := each.criteria[1])] or [1])
+        self._usual_samples = ceiling((each.criteria[1] for each in outcomes), 1) or 1
         self._counted = sum(each.weight > 0 for each in outcomes)
 
     def of(self, device: int) -> tuple[str, ...]:

@@ -39,6 +39,11 @@ class Options:
     has_own_test: bool = False
     """Whether its test data is its own. If not, it tests only the last model on its part."""
 
+    @property
+    def tests_only_its_site(self) -> bool:
+        """Whether all the test data that it has is its own site's, as a party's is."""
+        return self.standalone and self.has_own_test
+
 
 class Context:
     def __init__(

@@ -41,7 +41,7 @@ class Node:
         self._evaluation = Evaluation(context) if self._validates else None
         self._attendance = Attendance(context) if self._validates else None
         # A party's validator tests every model anyway, and its test data is then the site's.
-        is_tested = self._validates and context.options.standalone and context.options.has_own_test
+        is_tested = self._validates and context.options.tests_only_its_site
         self._site_test = None if is_tested else SiteTest(context)
         self._heartbeat = Heartbeat(context, self._status, self._deadline, self._recovery)
         self._device: Device | None = None

@@ -20,7 +20,7 @@ from fedquorum.learning.nests import Nest, mapped, tensors
 from fedquorum.learning.samples import Batch, Samples
 from fedquorum.learning.task import Task
 from fedquorum.learning.task_file import seeded
-from fedquorum.protocol.encoding import Hash
+from fedquorum.protocol.encoding import Hash, hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import RoundState
 from fedquorum.protocol.weights import Weights
@@ -170,6 +170,12 @@ def staged_genesis(
         true = declare(config, task, strategy, device, address)
         declarations.append(replace(true, samples=_declared_samples(config, device, true.samples)))
     return declared_genesis(config, task, declarations, contracts)
+
+
+def keyless_genesis(config: Config, task: Task) -> tuple[Genesis, dict[Hash, bytes]]:
+    """The same for rounds that are played without a chain, and so need no keys or contracts."""
+    addresses = [f"0x{device:040x}" for device in range(config.nodes)]
+    return staged_genesis(config, task, addresses, hash_of(b""))
 
 
 def _declared_samples(config: Config, device: int, samples: int) -> int:

@@ -126,7 +126,8 @@ def play(
 
 def _evaluated(played: PlayedRound, task: Task, learners: Learners, is_last: bool) -> PlayedRound:
     following, members = played.following, learners.by_device
-    sites = range(len(members)) if is_last else following.state.invited * task.has_own_tests
+    testing = following.state.invited if task.has_own_tests else ()
+    sites = range(len(members)) if is_last else testing
     tested = {device: members[device].evaluate_at_site(following.model) for device in sites}
     return replace(played, metrics=members[0].evaluate(following.model), site_metrics=tested)
 

@@ -6,13 +6,12 @@ from fedquorum.config.loading import build_config
 from fedquorum.config.settings import Config
 from fedquorum.learning.local_training import unpaced
 from fedquorum.learning.task import Task, load_task
-from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.round import BlobSource, Round, submission
 from fedquorum.protocol.strategy import load_strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Trained
-from fedquorum.sim.attacks import Informed, staged_genesis
+from fedquorum.sim.attacks import Informed, keyless_genesis
 from fedquorum.sim.learners import Learners
 from fedquorum.sim.rounds import play
 from fedquorum.sim.workers import Workers
@@ -28,8 +27,8 @@ class Federation:
     @classmethod
     def of(cls, settings):
         config = build_config({}, settings)
-        task, addresses = load_task(config), [f"0x{each:040x}" for each in range(config.nodes)]
-        return cls(config, task, *staged_genesis(config, task, addresses, hash_of(b"")))
+        task = load_task(config)
+        return cls(config, task, *keyless_genesis(config, task))
 
     @property
     def start(self):

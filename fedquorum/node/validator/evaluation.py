@@ -32,7 +32,7 @@ class Evaluation:
         if self._due is None or self._due[1] not in context.blobs:
             return
         (round_number, model), self._due = self._due, None
-        is_own = context.options.standalone and context.options.has_own_test
+        is_own = context.options.tests_only_its_site
 
         def record(metrics: dict[str, float]) -> None:
             self.running -= 1

@@ -14,7 +14,6 @@ from fedquorum.config.settings import Config
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.learner import TorchLearner
 from fedquorum.learning.task import Task, load_task
-from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Standing
 from fedquorum.protocol.weights import Weights
@@ -23,7 +22,7 @@ from fedquorum.scoring.fairness import fairness
 from fedquorum.scoring.fixed import ONE
 from fedquorum.scoring.sites import worst_site
 from fedquorum.scoring.time_model import round_time
-from fedquorum.sim.attacks import staged_genesis
+from fedquorum.sim.attacks import keyless_genesis
 from fedquorum.sim.backdoors import Backdoor
 from fedquorum.sim.compare.baselines import play_baseline
 from fedquorum.sim.compare.grid import ALONE, NO_RULES_OR_ATTACKS, POOLED, Cell
@@ -67,8 +66,7 @@ def play_cell(cell: Cell) -> Result:
     config = cell.config
     # Nothing that only the strategy reads can change the data, so neighbouring cells share it.
     task = _task(msgspec.structs.replace(config, strategy="", **NO_RULES_OR_ATTACKS))
-    addresses = [f"0x{device:040x}" for device in range(config.nodes)]
-    genesis, blobs = staged_genesis(config, task, addresses, contracts=hash_of(b""))
+    genesis, blobs = keyless_genesis(config, task)
 
     def evaluates(round_number: int) -> bool:
         return round_number % cell.evaluate_every == 0
