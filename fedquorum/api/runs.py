@@ -60,8 +60,8 @@ def showing_progress(folder: Path, to_resume: str = "see --resume") -> Iterator[
             f"(the committed rounds are kept; {to_resume})"
         ) from None
     except (OSError, FedquorumError):
-        if progress.has_begun and not folder.is_dir():
-            raise RunError(f"{folder} was moved or deleted while the run was going") from None
+        if progress.run:
+            progress.run.check_present()
         raise
 
 

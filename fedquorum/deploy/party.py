@@ -88,6 +88,7 @@ def _run_child(
         sender.close()
         while True:
             news = receiver.poll(POLL_SECONDS) and receiver.recv_bytes()
+            member.run.check_present()
             log.pass_on()
             if news and news.startswith(FAILURE):
                 raise RunError(news[1:].decode())

@@ -73,8 +73,8 @@ class Progress(Watcher):
             _say(f"Run folder: {self._run.path} (the committed rounds are kept; {self._to_resume})")
 
     @property
-    def has_begun(self) -> bool:
-        return self._run is not None
+    def run(self) -> RunFolder | None:
+        return self._run
 
     @property
     def _spec(self) -> ChainSpec:

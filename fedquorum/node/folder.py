@@ -137,6 +137,11 @@ class RunFolder:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{self.path / 'task.json'} is damaged: {error}") from None
 
+    def check_present(self) -> None:
+        """Nodes that lose their folder can miss every blob, and would then only wait."""
+        if not self.path.is_dir():
+            raise RunError(f"{self.path} was moved or deleted while the run was going")
+
     def save_config(self, config: Config) -> None:
         write_durably(self.path / "config.toml", to_toml(config).encode())
 

@@ -125,6 +125,16 @@ def test_moving_the_folder_of_a_going_run_is_named(tmp_path, command):
 
 
 @pytest.mark.long
+def test_moving_the_folder_is_named_even_while_no_node_writes(tmp_path):
+    stalling = "--nodes=1", "--set=faults=[{kind='slow', node=0, round=3, seconds=1000}]"
+    with started("run", *stalling, "--out", tmp_path / "run") as process:
+        read_until(process, "round  1/")
+        time.sleep(2)
+        (tmp_path / "run").rename(tmp_path / "moved")
+        assert "was moved or deleted" in finish(process, status=1)
+
+
+@pytest.mark.long
 def test_stopping_all_processes_for_a_while_drops_nobody(tmp_path):
     with started("run", "--nodes=5", "--rounds=4", PACED, "--out", tmp_path) as process:
         output = read_until(process, "round 1/")

@@ -149,6 +149,7 @@ class Launcher:
         give_up_at = float("inf")
         while self._children or self._restarts:
             ended = wait([child.errors for child in self._children.values()], POLL_SECONDS)
+            self._setup.run.check_present()
             self._read_logs()
             for index, child in list(self._children.items()):
                 if child.errors in ended:
