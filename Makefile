@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOCK := --constraint requirements.lock
+# A file's tests share fixtures and ports, so they stay in one process.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: run test test-long lint wheel schedules fuzz peers lock
 
@@ -8,10 +10,10 @@ run: .venv/installed
 	$(BIN)/fedquorum run examples/demo.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not long'
+	$(PYTEST) -m 'not long'
 
 test-long: .venv/installed-dev
-	$(BIN)/pytest -m long
+	$(PYTEST) -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

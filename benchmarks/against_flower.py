@@ -1,30 +1,48 @@
 """Rounds, start-up and memory beside Flower's, and the audit beside the run that it checks."""
 
+import json
 from argparse import ArgumentParser
 from collections import defaultdict
 
-from measuring import FEDQUORUM, JOB, Watched, peer_command, print_row, scratch, spread, watch
+from measuring import (
+    FEDQUORUM,
+    JOB,
+    Watched,
+    flags,
+    peer_command,
+    print_row,
+    scratch,
+    spread,
+    watch,
+)
 
 from fedquorum.node.folder import RunFolder
 from fedquorum.sim.compare.sweep import round_cost
 
-ROUNDS = 25
-TIMED, MEMORY_AFTER = (2, 22), (1, 22)
+JOBS = {
+    "mnist": {"nodes": 10, "rounds": 28},
+    # Few samples, or training so wide a model would take minutes a round.
+    "45mb": {"nodes": 4, "rounds": 7, "data.samples": 1280, "model.hidden": 14_100},
+}
+ENTRANTS = (("run", "fedavg"), ("run", "quorum"), ("simulate", "fedavg"))
 
 
 def figures_of(watched: Watched) -> dict[str, float]:
+    """The first two rounds and the last are not timed."""
+    last = max(watched.ends)
     return {
-        "round, s": watched.round_seconds(*TIMED),
+        "round, s": watched.round_seconds(2, last - 1),
         "launch to round 1, s": watched.ends[1],
+        "launch to 95%, s": watched.seconds_to(95),
         "memory, GB": max(watched.memory.values()) / 1e9,
-        "accuracy, %": watched.accuracy,
+        "accuracy, %": watched.accuracies[last],
     }
 
 
-def ours(command: str, strategy: str, mnist: str) -> dict[str, float]:
+def ours(command: str, strategy: str, job: dict) -> dict[str, float]:
     with scratch() as run:
-        settings = f"--set=data.path={mnist}", f"--set=strategy={strategy}", f"--rounds={ROUNDS}"
-        watched = watch([*FEDQUORUM, command, JOB, *settings, "--out", run], MEMORY_AFTER)
+        words = [command, JOB, *flags(job | {"strategy": strategy}), "--out", run]
+        watched = watch([*FEDQUORUM, *words], (1, job["rounds"] - 1))
         figures = figures_of(watched)
         if command == "run":
             figures["consensus, % of the round"] = (
@@ -37,16 +55,18 @@ def ours(command: str, strategy: str, mnist: str) -> dict[str, float]:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("mnist", help="the folder of MNIST")
+    parser.add_argument("--job", choices=JOBS, default="mnist")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    peer = [*peer_command("flower"), arguments.mnist, ROUNDS]
+    job = JOBS[arguments.job] | {"data.path": arguments.mnist}
     values, ratios = defaultdict(list), defaultdict(list)
     for _ in range(arguments.repeats):
-        flower = figures_of(watch(peer, MEMORY_AFTER))
+        peer = [*peer_command("flower"), json.dumps(job)]
+        flower = figures_of(watch(peer, (1, job["rounds"] - 1)))
         for name, value in flower.items():
             values[name, "Flower"].append(value)
-        for entrant in (("run", "fedavg"), ("run", "quorum"), ("simulate", "fedavg")):
-            for name, value in ours(*entrant, arguments.mnist).items():
+        for entrant in ENTRANTS:
+            for name, value in ours(*entrant, job).items():
                 values[name, " ".join(entrant)].append(value)
                 if name in flower:
                     ratios[name, " ".join(entrant)].append(value / flower[name])

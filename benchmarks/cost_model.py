@@ -2,15 +2,12 @@
 
 import json
 import sys
-from math import ceil
 from pathlib import Path
 
 import numpy as np
 from measuring import print_row
 
-from fedquorum.net.wire import CHUNK_BYTES, CHUNKS_PER_REQUEST
-
-HELD_OUT = ((100, 4), (50, 16))
+HELD_OUT = ((250, 4), (30, 7))
 
 
 def size_of(run: dict[str, float]) -> tuple[float, float]:
@@ -19,13 +16,9 @@ def size_of(run: dict[str, float]) -> tuple[float, float]:
 
 def counted(devices: float, validators: float, blob: float) -> dict[str, float]:
     """What the protocol sends if nothing is repeated, without heartbeats."""
-    chunks, fetching = ceil(blob / CHUNK_BYTES), devices - validators
-    uploads = devices * (1 + chunks + validators)
-    downloads = fetching * (chunks + ceil(chunks / CHUNKS_PER_REQUEST))
-    return {
-        "messages": uploads + downloads + 6 * validators + 2,
-        "bytes": (devices + fetching) * blob,
-    }
+    blobs = devices * (validators - 1) + 2 * (devices - validators)
+    receipts = devices * ((validators - 1) // 3 + 1)
+    return {"messages": blobs + 2 * devices + receipts + 6 * validators + 2, "bytes": blobs * blob}
 
 
 def main(path: str) -> None:
@@ -40,7 +33,7 @@ def main(path: str) -> None:
     print_row("devices", "validators", "figure", "model", "measured")
     for run in runs:
         size = size_of(run)
-        model = counted(*size, run["model_bytes"])
+        model = counted(*size, run["update_bytes"])
         model |= {name: factors[name] @ of(*size) for name, of in terms.items()}
         for name, value in model.items():
             print_row(*size, name, f"{value:,.2f}", f"{run[name]:,.2f}")

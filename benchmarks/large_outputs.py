@@ -54,7 +54,7 @@ def measure(name: str, samples: int) -> None:
     from fedquorum.protocol.encoding import hash_of
     from fedquorum.protocol.round import BlobSource, Round, submission
     from fedquorum.protocol.weights import Weights
-    from fedquorum.protocol.work import Trained
+    from fedquorum.protocol.work import Assignment, Trained
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "task.py")
@@ -66,9 +66,9 @@ def measure(name: str, samples: int) -> None:
     learner = TorchLearner(config, task, genesis, strategy, 0, None)
     model = Weights.from_blob(blobs[genesis.start.model])
     update = replace(model, parameters=0.99 * model.parameters)
-    header, blob = submission(genesis.start, Trained(update, 0.0))
-    held = {genesis.start.model: model, header.update: update}
-    this = Round(genesis, genesis.start, strategy, BlobSource(held.__getitem__, len(blob)))
+    header, blob = submission(genesis, Assignment(genesis.start, model, None), Trained(update, 0.0))
+    held = blobs | {header.update: blob}
+    this = Round(genesis, genesis.start, strategy, BlobSource(held.__getitem__))
     sealed, cells, loaded = this.sealed({0: header}, [0]), [], peak_megabytes()
     for work in (lambda: learner.evaluate(model), lambda: learner.measure(sealed)):
         began = time.process_time()

@@ -1,12 +1,13 @@
 """Time and memory of a command that prints a line for each round."""
 
+import math
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,17 +27,25 @@ def peer_command(peer: str) -> list[object]:
     return [python, "-Wignore", JOB.with_name(f"{peer}_peer.py")]
 
 
+def flags(settings: Mapping[str, object]) -> list[str]:
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
 @dataclass
 class Watched:
     ends: dict[int, float] = field(default_factory=dict)
     """Seconds from the launch until each round's line."""
     memory: dict[int, int] = field(default_factory=dict)
     """The proportional set size of all processes together, after some rounds."""
-    accuracy: float = 0.0
+    accuracies: dict[int, float] = field(default_factory=dict)
     seconds: float = 0.0
 
     def round_seconds(self, after: int, through: int) -> float:
         return (self.ends[through] - self.ends[after]) / (through - after)
+
+    def seconds_to(self, accuracy: float) -> float:
+        reached = (number for number, each in self.accuracies.items() if each >= accuracy)
+        return self.ends.get(next(reached, 0), math.nan)
 
 
 def watch(command: Sequence[object], memory_after: Container[int] = ()) -> Watched:
@@ -47,7 +56,7 @@ def watch(command: Sequence[object], memory_after: Container[int] = ()) -> Watch
             if found := re.match(r"round +(\d+)(?:.*accuracy +([\d.]+)%)?", line):
                 number = int(found[1])
                 watched.ends[number] = time.perf_counter() - launch
-                watched.accuracy = float(found[2] or "nan")
+                watched.accuracies[number] = float(found[2] or "nan")
                 if number in memory_after:
                     watched.memory[number] = _memory_of(process)
         if process.wait():

@@ -12,6 +12,7 @@ __all__ = [
     "FedquorumError",
     "InputError",
     "RunError",
+    "approve",
     "compare",
     "contributions",
     "export",
@@ -19,7 +20,10 @@ __all__ = [
     "history",
     "init",
     "keygen",
+    "members",
     "predict",
+    "proposals",
+    "propose",
     "prune",
     "report",
     "run",
@@ -31,6 +35,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from fedquorum.api.library import (
+        approve,
         compare,
         contributions,
         export,
@@ -38,7 +43,10 @@ if TYPE_CHECKING:
         history,
         init,
         keygen,
+        members,
         predict,
+        proposals,
+        propose,
         prune,
         report,
         run,

@@ -2,15 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with path.with_name(f".{path.name}.partial").open("wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+        move_durably(file, path)
+
+
+def move_durably(file: BinaryIO, path: Path) -> None:
+    """Give a file that is complete its name, in the same folder."""
+    file.flush()
+    os.fsync(file.fileno())
+    Path(file.name).replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

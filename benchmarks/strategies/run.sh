@@ -6,11 +6,14 @@ set -eu
 OUT=${OUT:-comparison}
 HERE=benchmarks/strategies
 ROBUSTNESS=$HERE/robustness.toml
+PAPERS=examples/papers
 ATTACKS=$PWD/$HERE/attacks
 SEEDS=${SEEDS:-9001,9002,9003,9004,9005}
 EACH="--seeds $SEEDS --evaluate-every 7"
-CNN="--seeds 9001 --evaluate-every 7 --set model.name=cnn --set training.steps=25"
-YARDSTICKS=quorum,fedavg-honest,fedavgm-honest
+CNN="--seeds $SEEDS --rounds 10 --evaluate-every 5 --set model.name=cnn --set training.steps=20"
+YARDSTICKS=fedavg-honest,fedavgm-honest
+# With their attackers removed, the other scenarios have the figures of flipped.
+DISTINCT=plain,skewed,label-noise,flipped,flipped-skewed,one-class,validation-cheat
 UNSKEWED=plain,label-noise,flipped,on-off,one-class,scaled,turncoat,lied-loss,gaussian,lied-samples
 UNSKEWED=$UNSKEWED,lied-samples-flipped,little-is-enough,inner-product,free-riders,replay,copiers
 UNSKEWED=$UNSKEWED,late-start,validation-cheat
@@ -40,6 +43,14 @@ both() {
     fashion "$experiment-fashion" "$@"
 }
 
+skews() {
+    paper=$1 alphas=$2
+    shift 2
+    for alpha in $alphas; do
+        mnist "$paper-$alpha" "$@" --seeds 0,1,2 --set data.alpha=$alpha
+    done
+}
+
 hospitals() {
     printf '["%s/processed.cleveland.data"' "${HEART:?name the folder of the heart files}"
     printf ',"%s/processed.%s.data"' "$HEART" hungarian "$HEART" switzerland "$HEART" va
@@ -65,7 +76,8 @@ own() {
 play() {
     case $1 in
     poisoning)
-        both poisoning $ROBUSTNESS --strategies $YARDSTICKS --scenarios $POISONING $EACH ;;
+        both poisoning $ROBUSTNESS --strategies quorum --scenarios $POISONING $EACH
+        both poisoning-yardsticks $ROBUSTNESS --strategies $YARDSTICKS --scenarios $DISTINCT $EACH ;;
     backdoors)
         both backdoors $ROBUSTNESS --strategies quorum --scenarios $BACKDOORS $EACH
         both backdoors-clean $ROBUSTNESS --strategies quorum-honest \
@@ -89,7 +101,12 @@ play() {
         heart honest-heart --rounds 60 --strategies quorum $EACH
         heart honest-tiny --rounds 60 --strategies quorum --set model.hidden=2 $EACH ;;
     heart)
-        heart heart --strategies $YARDSTICKS --scenarios $UNSKEWED $EACH ;;
+        heart heart --strategies quorum,$YARDSTICKS --scenarios $UNSKEWED $EACH ;;
+    text)
+        : "${REVIEWS:?name the folder that holds pos and neg}"
+        compare text --set task=$HERE/reviews.py --set training.optimizer=adam \
+            --set training.learning_rate=0.02 --set training.steps=10 --nodes 5 --rounds 10 $EACH \
+            --strategies quorum,$YARDSTICKS,fedavg --scenarios plain,flipped,scaled,free-riders,copiers ;;
     truth)
         for data in "data.path=$MNIST" "data.name=fashion-mnist data.path=$FASHION"; do
             python $HERE/truth.py $ROBUSTNESS $SEEDS nodes=5 rounds=10 training.steps=25 $data
@@ -98,9 +115,12 @@ play() {
     cost)
         mnist cost $ROBUSTNESS --strategies quorum,gated $EACH ;;
     cnn)
-        both cnn-backdoors $ROBUSTNESS $CNN --strategies quorum \
-            --scenarios backdoor,backdoor-centre,backdoor-blended
-        both cnn $ROBUSTNESS $CNN --strategies $YARDSTICKS --scenarios flipped ;;
+        both cnn $ROBUSTNESS $CNN --strategies quorum --scenarios $POISONING
+        both cnn-yardsticks $ROBUSTNESS $CNN --strategies $YARDSTICKS --scenarios $DISTINCT ;;
+    cnn-backdoors)
+        both cnn-backdoors $ROBUSTNESS $CNN --strategies quorum --scenarios $BACKDOORS
+        both cnn-clean $ROBUSTNESS $CNN --strategies quorum-honest --scenarios backdoor
+        both cnn-fedavg $ROBUSTNESS $CNN --strategies fedavg --scenarios backdoor --seeds 9001 ;;
     presets)
         fashion presets $ROBUSTNESS --seed 8001 --strategies $OTHERS --scenarios lied-loss \
             --evaluate-every 15 ;;
@@ -112,22 +132,33 @@ play() {
         fashion runner-up $ROBUSTNESS --seed 8001 --strategies fedtsv,gated,fedavg,fedavg-honest \
             --scenarios $POISONING --evaluate-every 15 ;;
     grading)
-        mnist grading examples/papers/grading.toml --seeds 0 --target 0.89 \
+        mnist grading $PAPERS/grading.toml --seeds 0 --target 0.89 \
             --strategies "graded-shapley graded-shapley-grade-only graded-shapley-value-only
-                s-fedavg afedsv shapfed fedavg" ;;
-    grading-ungraded)
-        mnist grading-ungraded examples/papers/grading.toml --seeds 0 --target 0.89 \
+                s-fedavg afedsv shapfed fedavg"
+        mnist grading-ungraded $PAPERS/grading.toml --seeds 0 --target 0.89 \
             --strategies graded-shapley-ungraded --set rules.invited=10 ;;
+    grading-skews)
+        skews grading-five-epochs "0.1 2.0" $PAPERS/grading.toml --target 0.89 --rounds 30 \
+            --strategies graded-shapley ;;
+    grading-reading)
+        skews grading-one-epoch "0.1 0.5 2.0" $PAPERS/grading.toml --target 0.89 \
+            --set training.epochs=1 --strategies graded-shapley,shapfed ;;
     tv-fedavg)
-        mnist tv-fedavg examples/papers/tv-fedavg.toml --seeds 0 --target 0.9 \
+        mnist tv-fedavg $PAPERS/tv-fedavg.toml --seeds 0 --target 0.9 \
             --strategies "tv-fedavg fedavg topsis vikor vikor-topsis tv-fedavg-equal-shares
                 tv-fedavg-data-shares per-fedavg pfedme" ;;
+    tv-fedavg-skews)
+        skews tv-fedavg "0.1 0.5 2.0" $PAPERS/tv-fedavg.toml --nodes 20 --target 0.85 \
+            --strategies tv-fedavg,fedavg
+        mnist tv-fedavg-by-score $PAPERS/tv-fedavg.toml --nodes 20 --target 0.85 --seeds 0,1,2 \
+            --strategies tv-fedavg --set parts.weighting=score ;;
     fedtsv)
-        mnist fedtsv examples/papers/fedtsv.toml --evaluate-every 20 --target 0.75 \
+        mnist fedtsv $PAPERS/fedtsv.toml --evaluate-every 20 --target 0.75 \
             --strategies fedtsv,fedavg,cgsv,leave-one-out,gated ;;
     fedtsv-cifar10)
-        compare fedtsv-cifar10 examples/papers/fedtsv-cifar10.toml --rounds 10 --seeds 0 \
-            --strategies fedtsv --evaluate-every 10 --set data.name=image-folder \
+        compare fedtsv-cifar10 $PAPERS/fedtsv-cifar10.toml --rounds 150 --seeds 0,1,2 \
+            --strategies fedtsv,fedavg,cgsv,leave-one-out --evaluate-every 30 \
+            --set model.name=cnn --set training.learning_rate=0.01 --set data.name=image-folder \
             --set data.path="${CIFAR:?name a folder with train and test}/train" \
             --set data.test_path="$CIFAR/test" ;;
     *)
@@ -136,8 +167,9 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart truth cost cnn presets \
-    survivors runner-up grading grading-ungraded tv-fedavg fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart text truth cost cnn cnn-backdoors \
+    presets survivors runner-up grading grading-skews grading-reading tv-fedavg tv-fedavg-skews \
+    fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done

@@ -8,8 +8,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 BASE = "distilbert/distilgpt2"
-# On a processor without bfloat16 instructions, float32 is faster.
-PRECISION = torch.bfloat16
+# bfloat16 halves the memory, but is many times slower on a processor without instructions for it.
+PRECISION = torch.float32
 # Each node would report its loading of the model.
 logging.set_verbosity_error()
 logging.disable_progress_bar()

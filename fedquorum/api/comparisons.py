@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fedquorum.api.gpu import prepare_gpu
+from fedquorum.api.torch_setup import prepare_torch
 from fedquorum.audit.text import csv_text
 from fedquorum.config.loading import Table, load_config
 from fedquorum.config.settings import Config
@@ -52,7 +52,7 @@ def compare(
     config = load_config(file, overrides)
     cells = grid(config, *_chosen(choice, config, ["fedavg", HONEST_FEDAVG], SEEDS), evaluate_every)
     on_gpu = config.training.device == "cuda"
-    prepare_gpu(on_gpu)
+    prepare_torch(on_gpu)
 
     from fedquorum.sim.compare.plots import draw
     from fedquorum.sim.compare.running import run_cells
@@ -83,7 +83,7 @@ def sweep(
 
     distinct = {key: list(dict.fromkeys(values)) for key, values in ranges.items()}
     found = points(config, distinct, *_chosen(choice, config, [], 1))
-    prepare_gpu(any(point.cell.config.training.device == "cuda" for point in found))
+    prepare_torch(any(point.cell.config.training.device == "cuda" for point in found))
     with _progress_bar() as progress:
         costs = run_points(found, out, progress)
     table = _saved([cost.record() for cost in costs], out / "sweep")

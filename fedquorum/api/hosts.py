@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from fedquorum.api.gpu import prepare_gpu
+from fedquorum.api.torch_setup import prepare_torch
 from fedquorum.config.loading import Table, load_config, overridden, read_toml
 from fedquorum.errors import InputError
 
@@ -16,6 +16,8 @@ class Identity(Struct, frozen=True):
     address: str
     samples: int
     card: Path
+    reveals: list[str]
+    """All that the card tells others, in words."""
 
 
 class Participant(Struct, frozen=True):
@@ -23,7 +25,8 @@ class Participant(Struct, frozen=True):
     address: str
     samples: int
     broker: str | None
-    """Only a validator has one."""
+    blob_service: str | None
+    """Only a validator has these two."""
 
 
 class Founded(Struct, frozen=True):
@@ -41,15 +44,29 @@ def keygen(
     keys: Path,
     card: Path | None,
     like: Path | None,
+    genesis: Path | None = None,
 ) -> Identity:
-    config = load_config(file, overrides)
+    if like and genesis:
+        raise InputError(
+            "--like is for founders; with --genesis, the data is encoded as the run does"
+        )
 
+    from fedquorum.deploy.agreement import own_config
     from fedquorum.deploy.cards import read_cards
-    from fedquorum.deploy.keygen import make_card
+    from fedquorum.deploy.disclosure import revealed
+    from fedquorum.deploy.genesis_folder import read_genesis
+    from fedquorum.deploy.keygen import make_card, make_later_card
 
     path = card or Path("cards", f"{quote(name, safe='', errors='replace')}.card")
-    made = make_card(config, name, broker, keys, path, read_cards(like) if like else ())
-    return Identity(made.name, made.address, made.samples, path)
+    if genesis:
+        agreed = read_genesis(genesis)
+        config = own_config(agreed.spec.genesis, file, overrides)
+        made = make_later_card(agreed, config, name, broker, keys, path)
+    else:
+        config = load_config(file, overrides)
+        made = make_card(config, name, broker, keys, path, read_cards(like) if like else ())
+    reveals = revealed(made, not genesis, bool(config.privacy.epsilon))
+    return Identity(made.name, made.address, made.samples, path, list(reveals))
 
 
 def genesis(file: Path | None, overrides: Table, cards: Path, out: Path) -> Founded:
@@ -61,8 +78,11 @@ def genesis(file: Path | None, overrides: Table, cards: Path, out: Path) -> Foun
     spec = join(config, read_cards(cards), out)
     assert spec.genesis.hosts
     brokers = dict(zip(spec.validators, spec.genesis.hosts.brokers, strict=True))
+    services = dict(zip(spec.validators, spec.genesis.hosts.blob_services, strict=True))
     members = [
-        Participant(member.name, member.address, member.samples, brokers.get(index))
+        Participant(
+            member.name, member.address, member.samples, brokers.get(index), services.get(index)
+        )
         for index, member in enumerate(spec.genesis.members)
     ]
     return Founded(spec.hash, members, spec.validators.tolerated)
@@ -78,14 +98,13 @@ def node(
     listen: str | None,
     external_broker: bool,
     rpc_port: int,
+    peer: str | None = None,
 ) -> Path:
     if not 0 <= rpc_port < 65536:
         raise InputError(f"--rpc-port cannot be {rpc_port}")
-    if listen and external_broker:
-        raise InputError("--listen is for the node's own broker, so not for --external-broker")
     # The whole config needs the genesis, but this setting is never taken from there.
     typed = overridden(read_toml(file) if file else {}, overrides)
-    prepare_gpu(typed.get("training", {}).get("device") == "cuda")
+    prepare_torch(typed.get("training", {}).get("device") == "cuda")
 
     from fedquorum.api.runs import showing_progress
     from fedquorum.deploy.party import Party, run_party
@@ -101,6 +120,7 @@ def node(
         listen=listen,
         external_broker=external_broker,
         rpc_port=rpc_port,
+        peer=peer,
     )
     with showing_progress(out, "the same command resumes") as progress:
         run_party(party, progress, partial(print, flush=True), with_bad_link)

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import msgspec
 
 from fedquorum.api import comparisons, hosts, predicting, reading, reports, runs, starter
+from fedquorum.api import members as membership
 from fedquorum.api.child import in_child
 from fedquorum.api.reporting import reporting
 from fedquorum.audit.findings import Findings
@@ -16,6 +17,7 @@ from fedquorum.audit.history import COLUMNS
 from fedquorum.audit.prune import KEPT_ROUNDS, Pruned
 from fedquorum.config.limits import bounded, shortened
 from fedquorum.config.loading import Table
+from fedquorum.deploy.proposals import Action, Proposal
 from fedquorum.errors import InputError
 
 if TYPE_CHECKING:
@@ -200,10 +202,11 @@ def keygen(
     keys: Location = "keys",
     card: Location | None = None,
     like: Location | None = None,
+    genesis: Location | None = None,
     settings: Settings | None = None,
 ) -> hosts.Identity:
     """Make a party's key and public card."""
-    paths = _path(keys), _path(card), _path(like)
+    paths = _path(keys), _path(card), _path(like), _path(genesis)
     return in_child(hosts.keygen, _path(config), _overrides(settings), name, broker, *paths)
 
 
@@ -228,6 +231,7 @@ def run_node(
     listen: str | None = None,
     external_broker: bool = False,
     rpc_port: int = 0,
+    peer: str | None = None,
     settings: Settings | None = None,
 ) -> Path:
     """Run one party's node to the last round, and return its run folder."""
@@ -242,7 +246,47 @@ def run_node(
         listen=listen,
         external_broker=bool(external_broker),
         rpc_port=_number(rpc_port, "rpc_port"),
+        peer=peer,
     )
+
+
+@reporting()
+def members(location: Location = "run") -> "DataFrame":
+    """Who is or was a member, from a run folder or a URL."""
+    from pandas import DataFrame
+
+    table = DataFrame(msgspec.to_builtins(membership.members(_expanded(location))))
+    return table.astype({"last_round": "Int64"})
+
+
+@reporting()
+def proposals(folder: Location = "run") -> list[Proposal]:
+    """The changes of the members that a party's node has heard of, and that are still open."""
+    return membership.proposals(_expanded(folder))
+
+
+@reporting()
+def propose(
+    action: Action,
+    subject: Location,
+    *,
+    broker: str | None = None,
+    days: float = 7,
+    folder: Location = "run",
+    keys: Location = "keys",
+) -> Proposal:
+    """Propose and approve a change. `subject` is a card for `add` and `key`, and else a name."""
+    if action not in get_args(Action):
+        raise InputError(f"action cannot be {action!r}; choose from {', '.join(get_args(Action))}")
+    named = _expanded(subject) if action in ("add", "key") else str(subject)
+    lasting = _number(days, "days", float)
+    return membership.propose(_path(folder), _path(keys), action, named, broker, lasting)
+
+
+@reporting()
+def approve(id: str, *, folder: Location = "run", keys: Location = "keys") -> Proposal:
+    """Have this party's node sign a proposal."""
+    return membership.approve(_path(folder), _path(keys), str(id))
 
 
 def _overrides(settings: Settings | None, **flags: object) -> Table:

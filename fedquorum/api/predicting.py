@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from fedquorum.api.new_file import new_file
 from fedquorum.audit.text import csv_text, printable
+from fedquorum.config.settings import Config
+from fedquorum.deploy.local.keyring import FILE, Keyring
 from fedquorum.errors import InputError
 from fedquorum.learning.data.frames import cells_of
 from fedquorum.node.folder import NodeFolder, RunFolder
@@ -107,7 +109,7 @@ def _open(
     folder: Path, new: Path | None, round_number: Any, task: Path | None
 ) -> "tuple[int, TrainedModel]":
     run = RunFolder(folder)
-    config = run.config()
+    config = _config_of(run)
     if config.task and not task:
         raise InputError(
             f"the run has a task file, {Path(config.task).name}, and code that a run folder names "
@@ -127,6 +129,14 @@ def _open(
     own = structs.replace(config, task=str(task.resolve()) if task else None)
     party = next((node.index for node in run.nodes() if run.spec.genesis.hosts), None)
     return round_number, trained_model(own, read_document(folder / "task.json", dict), state, party)
+
+
+def _config_of(run: RunFolder) -> Config:
+    """Only the user who started a run has the paths of its tables, which show their columns."""
+    with suppress(InputError):
+        if (run.path / FILE).exists():
+            return Keyring.of(run).config()
+    return run.config()
 
 
 class _DeviceFolder(RunFolder):

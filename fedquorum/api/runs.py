@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedquorum.api.gpu import prepare_gpu
+from fedquorum.api.torch_setup import prepare_torch
 from fedquorum.config.loading import Table, load_config, override
 from fedquorum.config.settings import Config
 from fedquorum.deploy.local.keyring import Keyring
@@ -18,7 +18,7 @@ from fedquorum.node.folder import RunFolder, check_unused, fresh_path
 
 def run(file: Path | None, overrides: Table, out: Path | None, resume: bool) -> Path:
     config, path = _config_and_folder(file, overrides, out, resume)
-    prepare_gpu(config.training.device == "cuda")
+    prepare_torch(config.training.device == "cuda")
 
     with _importing():
         from fedquorum.sim.faults import run_staged
@@ -36,7 +36,7 @@ def simulate(
         raise InputError(
             "faults happen to processes and consensus; stage them with `fedquorum run`"
         )
-    prepare_gpu(config.training.device == "cuda")
+    prepare_torch(config.training.device == "cuda")
 
     with _importing():
         from fedquorum.sim.simulation import run_simulated

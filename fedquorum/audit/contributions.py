@@ -26,9 +26,10 @@ class Contribution(Struct, frozen=True, omit_defaults=True):
 
 
 def contributions(source: Source, cents: int | None = None) -> list[Contribution]:
-    members = source.spec.genesis.members
+    rows = history(source)
+    members = [member for member in source.spec.genesis.members if member.first_round]
     weights = dict.fromkeys((member.name for member in members), 0)
-    for row in history(source):
+    for row in rows:
         weights[row.device] += to_fixed(row.weight)
     if min(weights.values()) < 0:
         raise InputError(f"{source.name} is damaged: it holds a negative weight")

@@ -65,7 +65,11 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(
-    source: Source, device: str | int | None = None, round_number: int | None = None
+    source: Source,
+    device: str | int | None = None,
+    round_number: int | None = None,
+    *,
+    in_sentences: bool = True,
 ) -> list[Explanation]:
     """One for each row of `history`."""
     rows = history(source, device, round_number)
@@ -73,16 +77,16 @@ def explain(
     explanations: list[Explanation] = []
     for number, group in groupby(rows, key=lambda row: row.round):
         try:
-            explanations += _explain_round(source, number, list(group), rejections)
+            explanations += _explain_round(source, number, list(group), rejections, in_sentences)
         except RuleError as error:
             raise InputError(f"round {number} of {source.name} is damaged: {error}") from None
     return explanations
 
 
 def _explain_round(
-    source: Source, number: int, rows: Sequence[Row], rejections: Rejections
+    source: Source, number: int, rows: Sequence[Row], rejections: Rejections, in_sentences: bool
 ) -> Iterator[Explanation]:
-    spec = source.spec
+    spec = source.spec.at(seal_height(number))
     indices = {member.name: index for index, member in enumerate(spec.genesis.members)}
     seal, settle = source.block(seal_height(number)), source.block(settle_height(number))
     blocks = _facts(source, seal), _facts(source, settle)
@@ -106,7 +110,7 @@ def _explain_round(
         yield Explanation(
             row,
             reasons[device],
-            sentences.of(device),
+            sentences.of(device) if in_sentences else (),
             rejections.get((number, device), {}),
             UpdateFacts(header.update, header.size, header.loss / ONE) if header else None,
             {name: _at(each, places[device]) for name, each in attested.items() if header},
@@ -122,7 +126,7 @@ def _at(figures: Figures, place: int) -> dict[str, float]:
 
 
 def _facts(source: Source, certified: Certified) -> BlockFacts:
-    spec = source.spec
+    spec = source.spec.at(certified.block.height)
     spec.check_certificate(certified)
     block, commits = certified.block, certified.commits
     if block.proposer not in spec.validators:

@@ -65,6 +65,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     checked: tuple[str, ...]
     unchecked: tuple[str, ...]
     notes: tuple[str, ...]
+    epsilons: dict[str, float] = {}
+    """The privacy that each device declares to have spent, if the run has a budget."""
 
     @property
     def passed(self) -> bool:

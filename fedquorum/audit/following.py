@@ -10,6 +10,11 @@ from fedquorum.node.folder import RunFolder
 LOOK_SECONDS = 0.25
 
 
+def is_replaced(before: RunFolder, now: RunFolder) -> bool:
+    """Also by a copy of the same run, which may be a shorter one."""
+    return before.written != now.written
+
+
 class Follower:
     """For one thread at a time. `run` and `store` are replaced only when they are outdated."""
 
@@ -18,11 +23,17 @@ class Follower:
         self.store = Store(None)
         self._next_look = 0.0
 
-    def look(self) -> None:
-        if time.monotonic() < self._next_look:
+    def look(self, at_once: bool = False) -> None:
+        if time.monotonic() < self._next_look and not at_once:
             return
         run = RunFolder(self.run.path)
-        if run.spec.documents != self.run.spec.documents:
+        if is_replaced(self.run, run):
+            self.store.close()
+            self.run, self.store = run, Store(None)
+        if (run.spec.documents, run.spec.amendments) != (
+            self.run.spec.documents,
+            self.run.spec.amendments,
+        ):
             self.run = run
         if run.validators():
             longest, height = run.longest_chain(), -1

@@ -5,6 +5,7 @@ What a source returns is its holder's word. `verify` checks it against the genes
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
@@ -12,12 +13,13 @@ from typing import Annotated, Self, TypeVar
 import msgspec
 
 from fedquorum.audit.client import MOST_ANSWER_BYTES, Client, ServerError
+from fedquorum.audit.spending import Accounts
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.rpc import params
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import Log
-from fedquorum.errors import InputError, RuleError, RunError
+from fedquorum.errors import DamageError, InputError, RuleError, RunError
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.weights import Layout
@@ -69,6 +71,18 @@ class Source(ABC):
     def blob(self, blob_hash: str) -> bytes | None:
         """None if it is not there; `RunError` if it does not have its hash."""
 
+    @cached_property
+    def accounts(self) -> Accounts:
+        return Accounts(self.spec.genesis)
+
+    def follow(self, height: int) -> ChainSpec:
+        """Take in the changes of the members up to this block."""
+        try:
+            self.spec = self.spec.through(self.block(height).block if height else None, self.block)
+        except RuleError as error:
+            raise DamageError(f"{self.name} is damaged: {error}") from None
+        return self.spec
+
     def last_round(self, height: int) -> int:
         """The run's last round, as its amendments up to this height have it."""
         return self.spec.chain_state_after(self.block(height).block if height else None).last_round
@@ -84,12 +98,6 @@ def is_url(location: str | Path) -> bool:
     return isinstance(location, str) and "://" in location
 
 
-def open_source(location: str | Path) -> Source:
-    if is_url(location):
-        return RemoteSource(str(location))
-    return FolderSource(RunFolder(Path(location)))
-
-
 def read_source(location: str, reader: Callable[[Source], Result]) -> Result:
     """In a folder, a copy that turns out damaged gives way to the next."""
     if is_url(location):
@@ -102,10 +110,9 @@ def read_source(location: str, reader: Callable[[Source], Result]) -> Result:
 class FolderSource(Source):
     run: RunFolder
 
-    def __init__(self, run: RunFolder, store: Store | None = None) -> None:
-        """Read `store`, or the validator's copy that has come furthest."""
+    def __init__(self, run: RunFolder, store: Store) -> None:
         self.run, self.spec = run, run.spec
-        self.store = store or run.longest_chain()
+        self.store = store
         self.name = self.store.name
 
     def close(self) -> None:

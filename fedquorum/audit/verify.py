@@ -1,16 +1,16 @@
 """The audit: it trusts a run's genesis, and works out everything else again."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from fedquorum.audit.contributions import shares_of
 from fedquorum.audit.findings import Fault, FaultError, Findings, Offence, Verdict, checking
 from fedquorum.audit.replay import Replay
 from fedquorum.audit.source import RemoteSource, is_url
+from fedquorum.audit.text import counted
 from fedquorum.audit.verify_blobs import BlobCheck
 from fedquorum.audit.verify_chain import (
     Copy,
@@ -22,12 +22,15 @@ from fedquorum.audit.verify_chain import (
 from fedquorum.audit.verify_figures import BY_ARRIVAL, MakeMeasure, Remeasuring
 from fedquorum.audit.verify_genesis import check_identity, check_start
 from fedquorum.audit.verify_logs import Logged, proven_offences, read_logs
+from fedquorum.chain.blocks import round_of
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.errors import InputError
 from fedquorum.node.folder import RunFolder
 from fedquorum.protocol.strategy import load_strategy
+from fedquorum.sockets import allow_many_files
 
 NEVER_CHECKED = (
     "Sample counts, grades, training losses, test figures and timings: members report their own.",
@@ -50,6 +53,7 @@ def verify(
     pinned = None if genesis is None else genesis.strip().lower().removeprefix("0x")
     if pinned is not None and not re.fullmatch("[0-9a-f]{64}", pinned):
         raise InputError(f"a genesis hash has 64 hexadecimal digits, unlike {genesis!r}")
+    allow_many_files()
     with ExitStack() as stack:
         audit = _Audit(location, pinned, parts_file, stack)
         try:
@@ -71,22 +75,25 @@ class _Audit:
             self._copies, spec = [Copy(remote, remote.height, executes=True)], remote.spec
         else:
             self._run = RunFolder(Path(location))
-            spec = self._run.spec
+            spec = self._run.spec.at(1)
             if not self._run.validators():
                 raise InputError(f"{location} holds no validator's chain")
-        self._spec = spec
-        # On disk, so that memory stays level however long the run is.
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="fedquorum-audit-")))
-        store = stack.enter_context(Store(scratch / "replay.sqlite"))
+        store = stack.enter_context(Store(None))
         self._ledger = Ledger(spec, store, Evm(spec, store))
         self._lacks_parts = spec.genesis.parts_code is not None and parts_file is None
         self._logged = Logged(0, [])
         self._offences: tuple[Offence, ...] = ()
         self._remeasuring: Remeasuring | None = None
         self._pruned: Sequence[int] = ()
-        self._weights: Sequence[int] = ()
+        self._weights: Mapping[int, int] = {}
+        self._epsilons: Mapping[int, float] = {}
         self._figures: Sequence[str] | None = None
         self._height, self._digest = 0, spec.hash
+
+    @property
+    def _spec(self) -> ChainSpec:
+        """Only the replayed blocks say who the members are."""
+        return self._ledger.spec
 
     def carry_out(self, make_measure: MakeMeasure | None) -> None:
         spec, run, ledger = self._spec, self._run, self._ledger
@@ -108,22 +115,24 @@ class _Audit:
         blobs = BlobCheck(self._copies[0].source, self._copies)
         frozen = blobs.require("frozen tensors", first.frozen, None) if first.frozen else None
         if make_measure and strategy and strategy.figures:
-            self._remeasuring = Remeasuring(spec, make_measure(first, strategy, frozen))
+            measure = make_measure(first, strategy, None if frozen is None else bytes(frozen))
+            self._remeasuring = Remeasuring(measure)
         pruned_through = self._copies[0].source.pruned_through
         replay = Replay(ledger, blobs, strategy, self._remeasuring, pruned_through)
         self._pruned, self._weights = replay.pruned, replay.weights
+        self._epsilons = replay.accounts.epsilons
         for height in range(1, max(copy.height for copy in self._copies if copy.executes) + 1):
             holders = [copy for copy in self._copies if copy.height >= height]
             execution = replay.take(agreed_block(holders, ledger))
             for copy in holders:
                 if copy.executes:
-                    check_stored(copy, height, execution)
+                    check_stored(copy, ledger.spec, height, execution)
             self._height, self._digest = height, ledger.parent
         self._check_devices_ahead()
         for copy in self._copies:
             check_nothing_else(copy)
         blobs.check_rest()
-        self._offences = proven_offences(spec, self._logged)
+        self._offences = proven_offences(run.spec if run else spec, self._logged)
 
     def _check_devices_ahead(self) -> None:
         """A certified block that only devices hold proves that the validators' copies were cut."""
@@ -131,6 +140,8 @@ class _Audit:
             agreed_block(ahead, self._ledger)
 
     def findings(self, fault: Fault | None) -> Findings:
+        members = (member for member in self._spec.genesis.members if member.first_round)
+        weights = {member.name: self._weights.get(member.id, 0) for member in members}
         return Findings(
             verdict="faulty" if fault else self._verdict(),
             genesis=self._spec.hash,
@@ -140,10 +151,8 @@ class _Audit:
             fault=fault,
             offences=self._offences,
             far_off=self._remeasuring.far_off if self._remeasuring else (),
-            contributions={
-                self._spec.name(device): share
-                for device, share in enumerate(shares_of(self._weights))
-            },
+            contributions=dict(zip(weights, shares_of(list(weights.values())), strict=True)),
+            epsilons={self._spec.name(d): each for d, each in sorted(self._epsilons.items())},
             checked=() if fault else tuple(self._checked()),
             unchecked=() if fault else tuple(self._unchecked()),
             notes=() if fault else tuple(self._notes()),
@@ -176,6 +185,8 @@ class _Audit:
         if not self._lacks_parts:
             yield "The first state, and all medians, scores, selections, weights and shares."
             yield f"The models of {rounds - len(self._pruned)} of {rounds} rounds, rebuilt."
+        if changes := len(self._spec.amendments):
+            yield f"{counted(changes, 'change')} of the members, each with its approvals."
         if self._remeasuring:
             yield f"The figures of {self._remeasuring.rounds} of {rounds} rounds, measured again."
 
@@ -188,13 +199,16 @@ class _Audit:
                 f"Pass your copy as --parts FILE (SHA-256 {self._spec.genesis.parts_code})."
             )
         if self._pruned:
-            yield f"The updates of {_rounds(self._pruned)}, and the models made of them: pruned."
+            cause = "pruned" if self._run else "pruned, or kept back as a party's node does"
+            yield f"The updates of {_rounds(self._pruned)}, and the models made of them: {cause}."
         if not self._ledger.sealing:
             yield f"The updates of round {self._ledger.state.round}, which is not settled yet."
         if self._figures != () and not self._remeasuring:
             yield "Whether the attested figures are true: that takes --remeasure CONFIG.toml."
         elif BY_ARRIVAL in (self._figures or ()):
             yield f"The figure `{BY_ARRIVAL}`: it depends on the order in which updates arrived."
+        if self._spec.genesis.privacy:
+            yield "Whether devices added the noise that they declare: each one's own process does."
         yield from NEVER_CHECKED
         if self._run:
             yield "config.toml and task.json, which the audit never reads."
@@ -209,16 +223,29 @@ class _Audit:
                 f"but a node's log or a device's chain reaches block {self._furthest}."
             )
         for copy in self._copies:
-            if copy.folder and copy.height < self._height:
+            if (
+                copy.folder
+                and copy.height < self._height
+                and copy.folder.index in spec.ids.values()
+            ):
                 name = spec.name(copy.folder.index)
                 yield f"The copy of {name} ends early, at block {copy.height}."
         if self._run and self._run.manifest.mode == "live":
             here = {copy.folder.index for copy in self._copies if copy.folder}
-            if absent := set(range(len(spec.genesis.members))) - here:
+            if absent := {*spec.ids.values()} - here:
                 yield f"This folder holds no copy of {spec.names(absent)}."
         elif self._run:
             yield "The run was simulated: one process held every key."
-        if not spec.validators.tolerated:
+        agreed = spec.genesis.privacy.epsilon if spec.genesis.privacy else None
+        if over := [d for d, each in self._epsilons.items() if agreed and each > agreed]:
+            yield f"{spec.names(over)} declared more than the agreed epsilon of {agreed:g}."
+        epochs = list(spec.epochs())[::-1]
+        for epoch in epochs:
+            yield from (
+                f"From round {round_of(epoch.first_height)}, {text}."
+                for text in epoch.changes_in_words
+            )
+        if not all(epoch.validators.tolerated for epoch in epochs):
             yield "With fewer than 4 validators, no faulty one was tolerated."
 
 

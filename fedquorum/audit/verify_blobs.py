@@ -5,13 +5,16 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from fedquorum.audit.client import ServerError
 from fedquorum.audit.findings import Fault, FaultError
 from fedquorum.audit.source import Source
 from fedquorum.audit.verify_chain import Copy
 from fedquorum.errors import InputError, RunError
+from fedquorum.net.blobs import mapped
 from fedquorum.node.folder import RunFolder
+from fedquorum.protocol.blob_format import Blob
 
 MOST_THREADS = 8
 DAMAGED = "it does not have the hash that is its name"
@@ -24,21 +27,28 @@ class BlobCheck:
         self._source = source
         run = source.run
         self._damaged = _damaged_files(run) if run else {}
+        self._folders = [run.blobs, *(each.blobs for each in run.validators())] if run else []
         # A validator fetches what it lacks before it ends, which a crashed one could not do.
         self._complete = [
             copy.folder.blobs
             for copy in copies
-            if copy.folder and copy.executes and _is_complete(copy)
+            if copy.folder
+            and copy.executes
+            and _is_complete(copy)
+            and copy.folder.index in source.spec.validators
         ]
 
     def find(
         self, field: str, blob_hash: str, round_number: int | None, device: str | None = None
-    ) -> bytes | None:
+    ) -> Blob | None:
         """The blob from any copy, or None. No copy of it may be damaged."""
         if file := self._damaged.get(blob_hash):
             raise FaultError(Fault(field, DAMAGED, round_number, device, str(file)))
         try:
-            return self._source.blob(blob_hash)
+            for blobs in self._folders:
+                if blob_hash in blobs:
+                    return blobs.mapped(blob_hash)
+            return None if self._folders else _spooled(self._source.blob(blob_hash))
         except ServerError:
             raise
         except (RunError, InputError) as error:
@@ -46,7 +56,7 @@ class BlobCheck:
 
     def require(
         self, field: str, blob_hash: str, round_number: int | None, device: str | None = None
-    ) -> bytes:
+    ) -> Blob:
         """Like `find`, but it must be there. The genesis's blobs belong to no round."""
         blob, run = self.find(field, blob_hash, round_number, device), self._source.run
         if blob is None:
@@ -63,6 +73,16 @@ class BlobCheck:
         """Blobs that no block names, such as late updates."""
         for file in self._damaged.values():
             raise FaultError(Fault("blob", DAMAGED, copy=str(file)))
+
+
+def _spooled(blob: bytes | None) -> Blob | None:
+    """On disk, as all of a round's updates are held together."""
+    if not blob:
+        return blob
+    with TemporaryFile() as file:
+        file.write(blob)
+        file.flush()
+        return mapped(file)
 
 
 def _is_complete(copy: Copy) -> bool:

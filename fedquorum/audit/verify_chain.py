@@ -9,6 +9,7 @@ from fedquorum.audit.source import FolderSource, Source, Topics
 from fedquorum.chain.blocks import Certified, round_of
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.ledger import Ledger
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.chain.validity import check_link
 from fedquorum.contracts.bindings import Log, word
@@ -28,13 +29,13 @@ class Copy:
 
 def open_copies(run: RunFolder, stack: ExitStack) -> list[Copy]:
     """Every node's chain, in member order."""
-    copies = []
+    copies, validators = [], run.validators()
     # Devices first, so that in a run that is going none seems to be ahead of all validators.
     for folder in reversed(run.nodes()):
         if folder.chain.exists():
             with checking("store", copy=str(folder.chain)):
                 store = stack.enter_context(Store(folder.chain, read_only=True))
-                executes = folder.index in run.spec.validators
+                executes = folder in validators
                 copies.append(Copy(FolderSource(run, store), store.height, executes, folder))
     return copies[::-1]
 
@@ -69,14 +70,14 @@ def _check_turn(certified: Certified, ledger: Ledger) -> None:
         raise RuleError(f"it was not the turn of {spec.name(proposer)} to propose it")
 
 
-def check_stored(copy: Copy, height: int, execution: Execution) -> None:
+def check_stored(copy: Copy, spec: ChainSpec, height: int, execution: Execution) -> None:
     """No signature covers these, and yet `history` and JSON-RPC answer from them."""
     source, number = copy.source, round_of(height)
-    members = source.spec.genesis.members
+    members = spec.genesis.members
     kinds = sorted({log.topics[0] for log in execution.logs})
     devices = [word(device) for device in range(len(members))]
     # Each of these filters is answered from an index of its own.
-    filters: list[Topics] = [[], [kinds], [[], [word(number)]], [[], [], devices]]
+    filters: list[Topics] = [[], [kinds], [[], [word(number), word(number + 1)]], [[], [], devices]]
     for topics in filters:
         expected = [log for log in execution.logs if len(log.topics) >= len(topics)]
         with checking("logs", number, copy=source.name):

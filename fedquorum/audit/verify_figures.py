@@ -1,5 +1,7 @@
 """Attested figures against those that the auditor measures. The measuring itself is handed in."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -26,8 +28,8 @@ BY_ARRIVAL = "copy"
 
 
 class Remeasuring:
-    def __init__(self, spec: ChainSpec, measure: Measure) -> None:
-        self._spec, self._measure = spec, measure
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
         self._far_off: dict[str | None, FarOff] = {}
         self.rounds = 0
 
@@ -35,10 +37,19 @@ class Remeasuring:
     def far_off(self) -> tuple[FarOff, ...]:
         return tuple(self._far_off.values())
 
-    def check(self, sealed: Sealed, attested: Mapping[int, Figures]) -> None:
-        measured = self._measure(sealed, attested.keys())
+    def check(self, spec: ChainSpec, sealed: Sealed, attested: Mapping[int, Figures]) -> None:
+        # Nothing records the order of arrival, but a validator got the originals before its copies.
+        orders: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         for validator, figures in attested.items():
-            self._compare(self._spec.name(validator), sealed, figures, measured[validator])
+            copied = dict(zip(sealed.updates, figures.get(BY_ARRIVAL, ()), strict=False))
+            orders[tuple(sorted(copied, key=copied.__getitem__) or sealed.updates)].append(
+                validator
+            )
+        measured: dict[int, Figures] = {}
+        for arrival, validators in orders.items():
+            measured |= self._measure(dataclasses.replace(sealed, arrival=arrival), validators)
+        for validator, figures in attested.items():
+            self._compare(spec.name(validator), sealed, figures, measured[validator])
         self._compare(None, sealed, medians([*attested.values()]), medians([*measured.values()]))
         self.rounds += 1
 
@@ -52,7 +63,7 @@ class Remeasuring:
             for place in _far_places(attested[figure], values):
                 deviation = Deviation(
                     sealed.state.round,
-                    self._spec.name(devices[place]),
+                    sealed.members[devices[place]].name,
                     figure,
                     attested[figure][place] / ONE,
                     values[place] / ONE,

@@ -12,7 +12,7 @@ from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.messages import VOTES, Kind, Signed
 from fedquorum.protocol.records import Attestation
 
-# An honest member signs many different receipts, statuses and chunks at one height.
+# An honest member signs many different receipts and statuses at one height.
 SIGNED_ONCE = {*VOTES, Kind.UPDATE, Kind.ATTESTATION}
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Self
 
 from fedquorum.errors import RuleError
+from fedquorum.protocol.amendments import Amendment
 from fedquorum.protocol.chain_state import ChainState
 from fedquorum.protocol.differences import check_same
 from fedquorum.protocol.encoding import (
@@ -19,7 +20,7 @@ from fedquorum.protocol.encoding import (
 from fedquorum.protocol.format1 import records as format1
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.messages import Signed
-from fedquorum.protocol.records import Amendment, Attestation, Settlement, UpdateHeader
+from fedquorum.protocol.records import Attestation, Settlement, UpdateHeader
 
 
 class Block(Record, frozen=True):
@@ -68,7 +69,7 @@ class Block(Record, frozen=True):
         return decode(self.approvals[0].body, Amendment) if self.approvals else None
 
     def headers(self) -> dict[int, UpdateHeader]:
-        return {message.sender: decode(message.body, UpdateHeader) for message in self.messages}
+        return {message.sender: UpdateHeader.of(message.body) for message in self.messages}
 
     def attestations(self) -> dict[int, Attestation]:
         return {message.sender: decode(message.body, Attestation) for message in self.messages}

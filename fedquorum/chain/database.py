@@ -18,14 +18,15 @@ _MACHINE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUS
 
 class Database:
     def __init__(self, path: Path | None, schema: str, *, read_only: bool) -> None:
-        self.name = str(path or "the store in memory")
+        self.name = str(path or "a temporary store")
         # SQLite keeps its log beside the file itself, not beside a link to it.
         self._path = path = path and path.resolve()
         self._schema, self._read_only = schema, read_only
         self._resting: tuple[int, int] | None = None
         with self._explained():
             if path is None:
-                self._connection = _connect(":memory:")
+                # SQLite moves it to disk once it outgrows the cache, and never waits for that disk.
+                self._connection = _connect("")
                 self._connection.executescript(schema)
             elif read_only:
                 self._open_reader(path)

@@ -43,8 +43,8 @@ finally:
     sys.setrecursionlimit(_recursion_limit)
 
 BLOCK_GAS = 30_000_000
-# Settling 1,024 members takes a little over half of this.
-TRANSACTION_GAS = 10_000_000
+# By protocol. To settle 1,024 devices whose sums all lie in new words takes nearly a whole block.
+TRANSACTION_GAS = {1: 10_000_000, 2: BLOCK_GAS}
 _NOBODY = bytes(20)
 _ERROR_SELECTOR = keccak256(b"Error(string)")[:4]
 
@@ -56,10 +56,10 @@ class CallError(RuleError):
 
 
 class Evm:
-    """Works on top of the store's head, wherever that is, and stores nothing itself."""
+    """Works on top of the store's last executed block, and stores nothing itself."""
 
     def __init__(self, spec: ChainSpec, store: Store) -> None:
-        genesis = spec.genesis
+        genesis = spec.at(1).genesis
         contracts = bindings.contracts_of(genesis.protocol)
         if genesis.contracts != contracts.code_hash:
             raise InputError(
@@ -73,35 +73,34 @@ class Evm:
         nodes, draft = _Nodes(store, {}), self._draft(0, extra_data=bytes.fromhex(spec.hash))
         self._first_header = self._deploy(genesis.protocol, nodes, draft)
         self._first_nodes = nodes.writes
-        if store.height and self.header(1).parent_hash != self._first_header.hash:
+        if store.executed and self.header(1).parent_hash != self._first_header.hash:
             raise InputError(f"{store.name} holds the chain of another genesis")
 
     def sign(self, key: Key, calldata: bytes) -> bytes:
         """The raw transaction with which the key's owner proposes the next block."""
-        nonce = self.nonce(self._store.height, _address(key.address))
-        fields = _expected_fields(nonce, calldata).values()
+        nonce = self.nonce(self._store.executed, _address(key.address))
+        fields = _expected_fields(nonce, calldata, PROTOCOL).values()
         signature = key.sign(keccak256(rlp.encode([*fields, self.chain_id, 0, 0])))
         r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:64])
         return bytes(rlp.encode([*fields, 35 + 2 * self.chain_id + signature[64], r, s]))
 
     def execute(
         self,
-        proposer: int,
+        proposer: str,
         transaction: bytes,
         calldata: bytes,
         extra: bytes,
+        protocol: int = PROTOCOL,
         upgrade: bool = False,
     ) -> Execution:
         """Run the next block. Raise `RuleError` unless the transaction is the expected one.
 
         With `upgrade`, today's contracts first replace the earlier ones, and keep their storage.
         """
-        if proposer not in self._genesis.validators:
-            raise RuleError(f"the proposer {proposer} is no validator")
         if len(extra) != 32:
             raise RuleError("a block's extra data must be 32 bytes")
-        parent = self.header(self._store.height)
-        height, sender = parent.block_number + 1, _address(self._genesis.members[proposer].address)
+        parent = self.header(self._store.executed)
+        height, sender = parent.block_number + 1, _address(proposer)
         draft = self._draft(
             height,
             parent_hash=parent.hash,
@@ -113,7 +112,8 @@ class Evm:
         if upgrade:
             draft = self._deploy(PROTOCOL, nodes, draft)
         with self._state(nodes, draft) as state:
-            checked = self._check(transaction, sender, state.get_nonce(sender), calldata)
+            expected = _expected_fields(state.get_nonce(sender), calldata, protocol)
+            checked = self._check(transaction, sender, expected, len(calldata))
             computation = state.apply_transaction(checked)
             if computation.is_error:
                 raise RuleError(f"the block's transaction fails: {_failure(computation)}")
@@ -205,9 +205,11 @@ class Evm:
         return computation
 
     def _deploy(self, protocol: int, nodes: "_Nodes", draft: BlockHeaderAPI) -> BlockHeaderAPI:
-        deployments = bindings.contracts_of(protocol).deployments(self._genesis_hash, self._genesis)
+        contracts = bindings.contracts_of(protocol)
         with self._state(nodes, draft) as state:
-            for address, code in deployments.items():
+            for address, code in contracts.data(self._genesis).items():
+                state.set_code(Address(address), code)
+            for address, code in contracts.deployments(self._genesis_hash, self._genesis).items():
                 message = Message(
                     2 * BLOCK_GAS, Address(b""), Address(_NOBODY), 0, b"", code, 0, Address(address)
                 )
@@ -250,12 +252,14 @@ class Evm:
             name = self._store.name
             raise InputError(f"{name} is damaged: it lacks a part of the EVM's state") from None
 
-    def _check(self, encoded: bytes, sender: bytes, nonce: int, calldata: bytes) -> Transaction:
+    def _check(
+        self, encoded: bytes, sender: bytes, fields: Mapping[str, int | bytes], calldata: int
+    ) -> Transaction:
         # Its other fields take at most 120 bytes.
-        if len(encoded) > len(calldata) + 128:
+        if len(encoded) > calldata + 128:
             raise RuleError("the block's transaction is longer than the one expected")
         transaction = _decode(encoded, Transaction)
-        for name, expected in _expected_fields(nonce, calldata).items():
+        for name, expected in fields.items():
             if transaction[name] != expected:
                 raise RuleError(f"the block's transaction has the wrong {name.replace('_', ' ')}")
         if transaction.v - 2 * self.chain_id not in (35, 36):
@@ -302,12 +306,12 @@ def _address(text: str) -> Address:
     return Address(bytes.fromhex(text.removeprefix("0x")))
 
 
-def _expected_fields(nonce: int, calldata: bytes) -> dict[str, int | bytes]:
+def _expected_fields(nonce: int, calldata: bytes, protocol: int) -> dict[str, int | bytes]:
     """A transaction's fields up to the signature, in their order."""
     return {
         "nonce": nonce,
         "gas_price": 0,
-        "gas": TRANSACTION_GAS,
+        "gas": TRANSACTION_GAS[protocol],
         "to": LEDGER.address,
         "value": 0,
         "data": calldata,

@@ -14,8 +14,14 @@ from fedquorum.chain.keys import Key
 from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.chain.store import Store
 from fedquorum.contracts.bindings import seal_call, settle_call
-from fedquorum.protocol.chain_state import ChainState, after_attestations, after_leaders
+from fedquorum.protocol.chain_state import (
+    ChainState,
+    after_attestations,
+    after_changes,
+    after_leaders,
+)
 from fedquorum.protocol.encoding import PROTOCOL, encode, hash_of
+from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.records import Settlement
 from fedquorum.protocol.round import Headers
@@ -27,7 +33,13 @@ class Machine(Protocol):
     def sign(self, key: Key, calldata: bytes) -> bytes: ...
 
     def execute(
-        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes, upgrade: bool
+        self,
+        proposer: str,
+        transaction: bytes,
+        calldata: bytes,
+        extra: bytes,
+        protocol: int,
+        upgrade: bool,
     ) -> Execution: ...
 
 
@@ -42,7 +54,10 @@ class Content(NamedTuple):
 class Ledger:
     def __init__(self, spec: ChainSpec, store: Store, machine: Machine | None = None) -> None:
         """Take up the chain in `store`. Only those who build or execute blocks need a machine."""
-        self.spec = spec
+        executed = store.executed if machine else store.height
+        first = max(1, executed - 1)
+        self.spec = spec = store.epoch(spec).at(first)
+        """The epoch of the next block."""
         self.store = store
         self.machine = machine
         self.height = 1
@@ -54,8 +69,17 @@ class Ledger:
         self.leaders = spec.leaders(None)
         self.sealed: Headers = {}
         """The updates of the round that is waiting to be settled."""
-        for certified in store.blocks(max(1, store.height - 1)):
-            self._move_to(certified.block)
+        self.coming: ChainSpec | None = None
+        """The epoch that begins once it is, if its seal has changed the members."""
+        for certified in store.blocks(first):
+            # A device that has become a validator has executed none so far.
+            if (block := certified.block).height > executed and machine:
+                store.add_execution(block, self.execute(block))
+            self._move_to(block)
+
+    @property
+    def amended(self) -> Genesis | None:
+        return self.coming.genesis if self.coming else None
 
     @property
     def last_round(self) -> int:
@@ -65,6 +89,10 @@ class Ledger:
     def finished(self) -> bool:
         """Whether only an amendment could add a block."""
         return self.height > 2 * self.last_round
+
+    def is_complete_for(self, rounds: int) -> bool:
+        """Whether nothing is left to do for a member that asks for so many rounds."""
+        return self.finished and rounds <= self.chain_state.planned_rounds
 
     @property
     def sealing(self) -> bool:
@@ -98,18 +126,19 @@ class Ledger:
             self.spec.genesis.constants,
             most=len(validators) - validators.quorum,
         )
-        if amendment := block.amendment:
-            return replace(
-                state, planned_rounds=amendment.last_round, last_round=amendment.last_round
-            )
+        if (amendment := block.amendment) and (last := amendment.last_round):
+            state = replace(state, planned_rounds=last, last_round=last)
+        if amendment and amendment.changes:
+            state = replace(state, amendments=(*state.amendments, block.height))
         if block.settlement is None:
             return state
         if block.settlement.following.stopped:
             state = replace(state, last_round=number)
         attestations, witnesses = list(block.attestations().values()), validators.tolerated + 1
-        return after_attestations(
+        state = after_attestations(
             state, attestations, self.sealed, number, len(validators), witnesses
         )
+        return after_changes(state, self.coming.changes) if self.coming else state
 
     def execute(self, block: Block) -> Execution:
         """Run the block's transaction, which must record exactly what the block decides."""
@@ -117,8 +146,9 @@ class Ledger:
         # The extra data ties the EVM block to the signed messages that it follows from.
         extra = bytes.fromhex(hash_of(encode(block.messages + block.approvals)))
         upgrade = block.protocol > self.protocol
+        proposer = self.spec.genesis.members[block.proposer].address
         return self.machine.execute(
-            block.proposer, block.transaction, self._calldata(block), extra, upgrade
+            proposer, block.transaction, self._calldata(block), extra, block.protocol, upgrade
         )
 
     def append(self, certified: Certified, execution: Execution | None) -> None:
@@ -128,10 +158,9 @@ class Ledger:
 
     def _move_to(self, block: Block) -> None:
         self.height, self.parent, self.protocol = block.height + 1, block.digest, block.protocol
-        self.chain_state, self.leaders = (
-            self.spec.chain_state_after(block),
-            self.spec.leaders(block),
-        )
+        self.spec = spec = self.spec.through(block, self.store.block)
+        self.chain_state, self.leaders = spec.chain_state_after(block), spec.leaders(block)
+        self.coming = spec.amended(block)
         if block.settlement:
             self.state, self.sealed = block.settlement.following, {}
         else:
@@ -139,5 +168,6 @@ class Ledger:
 
     def _calldata(self, block: Block) -> bytes:
         if block.settlement:
-            return settle_call(self.state.round, block.settlement)
+            changes = self.coming.changes if self.coming else {}
+            return settle_call(self.state.round, block.settlement, changes)
         return seal_call(self.state.round, block.headers(), block.amendment)

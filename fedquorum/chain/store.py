@@ -1,5 +1,6 @@
 """A node's copy of the chain: certified blocks, the EVM's state and logs, and a journal."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Self
 from fedquorum.chain.blocks import Block, Certified
 from fedquorum.chain.database import Database
 from fedquorum.chain.execution import Execution
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.contracts.bindings import Log
 from fedquorum.errors import DamageError, InputError, RuleError
 
@@ -62,6 +64,19 @@ class Store:
     def head(self) -> Block | None:
         return self.block(height).block if (height := self.height) else None
 
+    def epoch(self, known: ChainSpec) -> ChainSpec:
+        """That of the next block. Any epoch of the run may be `known`."""
+        head = self.head()
+        try:
+            return known.at(head.height + 1 if head else 1).through(head, self.block)
+        except RuleError as error:
+            raise DamageError(f"{self.name} is damaged: {error}") from None
+
+    @property
+    def executed(self) -> int:
+        """The last block that is stored with its execution."""
+        return self._database.rows(tuple[int], "SELECT ifnull(max(height), 0) FROM headers")[0][0]
+
     def encoded_block(self, height: int) -> bytes:
         content = self._bytes("SELECT certified FROM blocks WHERE height = ?", height)
         if content is None:
@@ -86,22 +101,15 @@ class Store:
         height = certified.block.height
         if height != self.height + 1:
             raise RuleError(f"block {height} does not follow block {self.height} of {self.name}")
-        if execution and execution.block_hash != certified.block.evm_hash:
-            raise RuleError(f"block {height} names another EVM block than the one executed")
         with self._database.transaction() as writer:
             writer.execute("INSERT INTO blocks VALUES (?, ?)", (height, certified.to_bytes()))
-            if execution is None:
-                return
-            hashes = (bytes.fromhex(execution.block_hash), execution.transaction_hash)
-            writer.execute(
-                "INSERT INTO headers VALUES (?, ?, ?, ?)", (height, *hashes, execution.header)
-            )
-            writer.executemany(
-                "INSERT OR IGNORE INTO state VALUES (?, ?)", execution.writes.items()
-            )
-            writer.executemany(
-                "INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?)", map(_log_row, execution.logs)
-            )
+            if execution:
+                _write_execution(writer, certified.block, execution)
+
+    def add_execution(self, block: Block, execution: Execution) -> None:
+        """For a device that becomes a validator."""
+        with self._database.transaction() as writer:
+            _write_execution(writer, block, execution)
 
     def save(self, name: str, value: bytes) -> None:
         """Put a value in the journal. It is on the disk when this returns."""
@@ -192,6 +200,19 @@ class Store:
         query = f"SELECT height FROM headers WHERE {column} = ?"
         rows = self._database.rows(tuple[int], query, (value,))
         return rows[0][0] if rows else None
+
+
+def _write_execution(writer: sqlite3.Connection, block: Block, execution: Execution) -> None:
+    if execution.block_hash != block.evm_hash:
+        raise RuleError(f"block {block.height} names another EVM block than the one executed")
+    hashes = (bytes.fromhex(execution.block_hash), execution.transaction_hash)
+    writer.execute(
+        "INSERT INTO headers VALUES (?, ?, ?, ?)", (block.height, *hashes, execution.header)
+    )
+    writer.executemany("INSERT OR IGNORE INTO state VALUES (?, ?)", execution.writes.items())
+    writer.executemany(
+        "INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?)", map(_log_row, execution.logs)
+    )
 
 
 def _log_row(log: Log) -> tuple[object, ...]:

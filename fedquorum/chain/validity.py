@@ -8,6 +8,8 @@ from fedquorum.chain.blocks import Block
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.ledger import Ledger
 from fedquorum.errors import BlockError, RuleError
+from fedquorum.protocol.amendments import MOST_AMENDMENTS, Amendment, amended, is_own_leaving
+from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.records import Attestation, Settlement
 from fedquorum.protocol.round import Headers, Round, check_header
@@ -29,7 +31,7 @@ def validate_block(
         return None
     this = this or Round(ledger.spec.genesis, ledger.state, None, None)
     with _field("amendment"):
-        _check_amendment(ledger, block)
+        _check_approvals(ledger, block)
     if block.settlement is None:
         with _field("seal"):
             headers = sealed_headers(ledger, block)
@@ -87,32 +89,59 @@ def check_attestation(ledger: Ledger, this: Round, sender: int, attestation: Att
     this.check_attestation(attestation, ledger.sealed)
 
 
-def _check_amendment(ledger: Ledger, block: Block) -> None:
-    if not (amendment := block.amendment):
-        return
-    if block.settlement:
-        raise RuleError("it amends the run, but is no seal")
-    ledger.spec.check_quorum(block.approvals, Kind.APPROVAL, ledger.height)
-    if len({approval.body for approval in block.approvals}) > 1:
-        raise RuleError("its approvals are of different amendments")
-    if amendment.last_round < ledger.state.round:
-        raise RuleError("its amendment ends the run in a round that has passed")
-
-
-def _check_settlement(ledger: Ledger, block: Block, claimed: Settlement, this: Round) -> None:
-    genesis, following = ledger.spec.genesis, claimed.following
+def counted_attestations(ledger: Ledger, this: Round, block: Block) -> list[Attestation]:
+    """A settlement's attestations: a quorum's, each for this seal."""
     ledger.spec.check_quorum(block.messages, Kind.ATTESTATION, ledger.height)
     attestations = block.attestations()
     for sender, attestation in attestations.items():
         check_attestation(ledger, this, sender, attestation)
+    return list(attestations.values())
+
+
+def check_amendment(ledger: Ledger, amendment: Amendment) -> Genesis:
+    """Whether the next seal could hold it. Returns the members after it, or raises `RuleError`."""
+    if 0 < amendment.last_round < ledger.state.round:
+        raise RuleError("its amendment ends the run in a round that has passed")
+    if not (amendment.last_round or (amendment.changes and not ledger.finished)):
+        raise RuleError("its amendment adds no rounds, and has none to change the members for")
+    if amendment.changes and len(ledger.spec.amendments) >= MOST_AMENDMENTS:
+        raise RuleError(f"a run's members can change {MOST_AMENDMENTS} times")
+    return amended(ledger.spec.genesis, amendment, ledger.state.round)
+
+
+def _check_approvals(ledger: Ledger, block: Block) -> None:
+    if not (amendment := block.amendment):
+        return
+    if block.settlement:
+        raise RuleError("it amends the run, but is no seal")
+    spec, (first, *others) = ledger.spec, block.approvals
+    spec.check_signers(block.approvals, Kind.APPROVAL, ledger.height)
+    if others or not is_own_leaving(spec.genesis, amendment, first.sender):
+        spec.check_quorum(block.approvals, Kind.APPROVAL, ledger.height)
+    if any(approval.body != first.body for approval in others):
+        raise RuleError("its approvals are of different amendments")
+    check_amendment(ledger, amendment)
+
+
+def _check_settlement(ledger: Ledger, block: Block, claimed: Settlement, this: Round) -> None:
+    genesis, following = ledger.spec.genesis, claimed.following
+    attestations = counted_attestations(ledger, this, block)
     if this.strategy:
         expected = this.settle(
-            ledger.sealed, list(attestations.values()), vetoed=claimed.vetoed, claimed=following
+            ledger.sealed,
+            attestations,
+            vetoed=claimed.vetoed,
+            amended=ledger.amended,
+            claimed=following,
         )
         block.check_settlement(expected, genesis)
     # The least that the EVM needs of a settlement.
-    vectors = claimed.outcomes, following.compute_shares, following.bandwidth_shares
-    if set(map(len, vectors)) != {len(genesis.members)} or following.round != this.state.round + 1:
+    sizes = [
+        len(each)
+        for each in (claimed.outcomes, following.compute_shares, following.bandwidth_shares)
+    ]
+    after = len((ledger.amended or genesis).members)
+    if sizes != [len(genesis.members), after, after] or following.round != this.state.round + 1:
         raise RuleError("its settlement does not fit the round and its members")
 
 

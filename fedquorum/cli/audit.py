@@ -59,6 +59,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
     contributions = [f"{share:7.2%}  {name}" for name, share in findings.contributions.items()]
     sections = {
         "Contributions": contributions if findings.passed else [],
+        "Epsilon spent": [f"{each:7.3f}  {name}" for name, each in findings.epsilons.items()],
         "Checked": findings.checked,
         "Not checked": findings.unchecked,
         "Notes": findings.notes,

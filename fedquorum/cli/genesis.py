@@ -21,7 +21,8 @@ def run(arguments: Namespace) -> int:
     founded = genesis(arguments.config, overrides_from(arguments), arguments.cards, arguments.out)
     width = max(len(member.name) for member in founded.members)
     for index, member in enumerate(founded.members):
-        role = f"validator {index} at {member.broker}" if member.broker else "device"
+        addresses = f"at {member.broker}, blobs at {member.blob_service}"
+        role = f"validator {index} {addresses}" if member.broker else "device"
         print(f"{member.name:<{width}}  {member.address}  {member.samples:>7} samples  {role}")
     if not founded.tolerated:
         print("With fewer than 4 validators, no faulty one is tolerated.")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fedquorum.audit.history import Row
     from fedquorum.protocol.genesis import Genesis
 
-HEADINGS = "round device score shapley weight standing compute bandwidth model leader"
+HEADINGS = "round device score shapley weight standing compute bandwidth model leader epsilon"
 HASH_DIGITS = 8
 
 
@@ -47,7 +47,9 @@ def run(arguments: Namespace) -> int:
         for explanation in explanations:
             print(*map(printable, _explained(explanation, genesis)), "", sep="\n")
     else:
-        print(*aligned([HEADINGS.split(), *map(_cells, history(*wanted))], (1, 5, 8, 9)), sep="\n")
+        rows = list(map(_cells, history(*wanted)))
+        headings = HEADINGS.split()[: len(rows[0]) if rows else -1]
+        print(*aligned([headings, *rows], (1, 5, 8, 9)), sep="\n")
     return 0
 
 
@@ -56,13 +58,14 @@ def _cells(row: "Row") -> list[str]:
         str(row.round),
         row.device,
         f"{row.score:.4f}",
-        f"{row.shapley:.4f}",
+        f"{row.shapley:z.4f}",
         f"{row.weight:.2%}",
         row.standing,
         f"{row.compute_share:.2%}",
         f"{row.bandwidth_share:.2%}",
         row.model_hash[:HASH_DIGITS],
         row.leader,
+        *([] if row.epsilon is None else [f"{row.epsilon:.3f}"]),
     ]
 
 
@@ -73,7 +76,9 @@ def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
     for validator, reason in explanation.rejections.items():
         yield f"  The log of {validator} says that it rejected the update: {reason}"
     if update := explanation.update:
-        yield f"  Update {update.hash}, with a reported loss of {update.reported_loss:.6g}"
+        reported = f"a reported loss of {update.reported_loss:.6g}"
+        spent = reported if row.epsilon is None else f"epsilon {row.epsilon:.3f} spent so far"
+        yield f"  Update {update.hash}, with {spent}"
         if explanation.medians:
             figures = [*explanation.attested.items(), ("median", explanation.medians)]
             table = [[name, *(f"{value:.6g}" for value in each.values())] for name, each in figures]

@@ -4,18 +4,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fedquorum.api.hosts import keygen
-from fedquorum.cli.options import add_config_arguments, overrides_from
-
-
-def add_keys_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--keys", type=Path, default="keys", metavar="DIR", help="the private keys (default: keys)"
-    )
+from fedquorum.audit.text import printable
+from fedquorum.cli.options import add_config_arguments, add_keys_argument, overrides_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--name", required=True, help="this party, among the config's names")
+    parser.add_argument(
+        "--name", required=True, help="this party; a founder is among the config's names"
+    )
     parser.add_argument(
         "--broker", metavar="HOST:PORT", help="where the others reach this validator"
     )
@@ -25,6 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--like", type=Path, metavar="DIR", help="encode the data as the cards in DIR do together"
+    )
+    parser.add_argument(
+        "--genesis",
+        type=Path,
+        metavar="DIR",
+        help="for a network that runs already: its genesis folder",
     )
 
 
@@ -37,8 +40,11 @@ def run(arguments: Namespace) -> int:
         keys=arguments.keys,
         card=arguments.card,
         like=arguments.like,
+        genesis=arguments.genesis,
     )
     print(f"{made.name} is {made.address}, with {made.samples} training samples.")
+    print("\nThe card reveals:", *(f"  {printable(line)}" for line in made.reveals), "", sep="\n")
     print(f"Keep private: {arguments.keys}")
-    print(f"Hand to whoever runs `fedquorum genesis`: {made.card}")
+    command = "members propose" if arguments.genesis else "genesis"
+    print(f"Hand to whoever runs `fedquorum {command}`: {made.card}")
     return 0

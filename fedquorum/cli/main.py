@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from argparse import Action, ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +28,27 @@ COMMANDS = {
     "keygen": "make a party's key and public card, for a network across hosts",
     "genesis": "join the parties' cards into a genesis",
     "node": "run one party's node",
+    "members": "list the members of a network, and propose or approve a change of them",
+}
+
+
+EXAMPLES = {
+    "run": "--nodes 10 --rounds 20 --out runs/ten",
+    "simulate": "--nodes 100 --set rules.invited=10",
+    "compare": "--strategies quorum,fedavg --scenarios plain,flipped --seeds 1,2",
+    "history": "runs/ten --device node-3 --round 5 --explain",
+    "contributions": "runs/ten --budget 2500.50",
+    "audit": "runs/ten --genesis HASH",
+    "report": "runs/ten --plots figures",
+    "serve": "runs/ten --port 8545",
+    "predict": "runs/ten new-patients.csv --to predictions.csv",
+    "export": "runs/ten --to model.safetensors",
+    "prune": "runs/ten --keep 5",
+    "init": "my-task",
+    "keygen": "network.toml --name north --broker north.example.org:8883",
+    "genesis": "network.toml --cards cards",
+    "node": "network.toml --hash HASH",
+    "members": "propose add cards/clinic.card",
 }
 
 
@@ -70,7 +91,13 @@ def _parse(words: list[str]) -> Namespace:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"example:\n  fedquorum {name} {EXAMPLES[name]}",
+            formatter_class=RawDescriptionHelpFormatter,
+        )
         if words[:1] == [name]:
             module = importlib.import_module(f"fedquorum.cli.{name}")
             module.add_arguments(subparser)

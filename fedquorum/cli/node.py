@@ -4,8 +4,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fedquorum.api.hosts import node
-from fedquorum.cli.keygen import add_keys_argument
-from fedquorum.cli.options import add_config_arguments, overrides_from, whole_number
+from fedquorum.cli.options import (
+    add_config_arguments,
+    add_keys_argument,
+    overrides_from,
+    whole_number,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,17 +24,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--hash", help="refuse any genesis but the one with this hash")
     add_keys_argument(parser)
     parser.add_argument(
+        "--peer",
+        metavar="HOST:PORT",
+        help="for a newcomer or a new key: the broker of a validator to read the chain from",
+    )
+    parser.add_argument(
         "--out",
         type=Path,
         default="run",
         metavar="DIR",
         help="this party's run folder, in which the same command resumes (default: run)",
     )
-    broker = parser.add_mutually_exclusive_group()
-    broker.add_argument(
-        "--listen", metavar="HOST:PORT", help="bind this, and not the address on the card"
+    parser.add_argument(
+        "--listen",
+        metavar="HOST:PORT",
+        help="bind this and the next port, and not the address on the card",
     )
-    broker.add_argument(
+    parser.add_argument(
         "--external-broker", action="store_true", help="Mosquitto serves the address on the card"
     )
     parser.add_argument(
@@ -53,5 +63,6 @@ def run(arguments: Namespace) -> int:
         listen=arguments.listen,
         external_broker=arguments.external_broker,
         rpc_port=arguments.rpc_port,
+        peer=arguments.peer,
     )
     return 0

@@ -22,6 +22,12 @@ def add_config_arguments(parser: ArgumentParser) -> None:
     )
 
 
+def add_keys_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--keys", type=Path, default="keys", metavar="DIR", help="the private keys (default: keys)"
+    )
+
+
 def overrides_from(arguments: Namespace) -> dict[str, Any]:
     from fedquorum.config.loading import parse_assignment
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fedquorum.audit.text import counted
-from fedquorum.cli.options import whole_number
+from fedquorum.cli.options import round_or_best
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--to", type=Path, required=True, metavar="FILE", help="a new CSV file")
     parser.add_argument(
         "--round",
-        type=lambda text: text if text == "best" else whole_number(text),
+        type=round_or_best,
         metavar="R",
         help="a number, or best (default: the latest)",
     )

@@ -56,6 +56,10 @@ class Data(Section, frozen=True):
         tuple[str | bool | int | float, ...],
         about("The labels that count as `positive`; all others are then `negative`."),
     ] = ()
+    classes: Annotated[
+        tuple[str | int, ...],
+        about("All labels, in the order of the outputs; read from the data if unset."),
+    ] = ()
     header: Annotated[
         bool | None, about("Whether a table has a header; told from its first rows if unset.")
     ] = None
@@ -82,6 +86,8 @@ class Data(Section, frozen=True):
             raise ValueError(f"header and a target's position are for csv, but name is {self.name}")
         if self.positive and self.name in BUILT_IN:
             raise ValueError(f"positive is for csv, npz and image-folder, but name is {self.name}")
+        if self.classes and (self.positive or self.name in BUILT_IN or self.kind == "regression"):
+            raise ValueError("classes is for the labels of your own data, and not beside positive")
         if self.positive and self.kind == "regression":
             raise ValueError("positive makes two classes, but kind is regression")
         if self.path and self.paths:

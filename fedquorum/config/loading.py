@@ -106,6 +106,17 @@ def to_toml(config: Config) -> str:
     return tomli_w.dumps(to_table(config))
 
 
+def to_public_toml(config: Config) -> str:
+    """Of each path only the last part, as folders' names can be those of people and projects."""
+    table = to_table(config)
+    for section, key in _paths_in(table):
+        if isinstance(value := section[key], list):
+            section[key] = [f"{place}/{Path(each).name}" for place, each in enumerate(value)]
+        else:
+            section[key] = f"{key}/{Path(value).name}" if key == "test_path" else Path(value).name
+    return tomli_w.dumps(table)
+
+
 def _parse_toml(text: str, source: str) -> Table:
     check_toml(text, source)
     try:
@@ -201,12 +212,17 @@ def _anchor_paths(table: Table, folder: Path) -> Table:
         return os.path.realpath(folder / os.path.expanduser(value))  # noqa: PTH111
 
     table = _normalise_table(table, SCHEMA, "")
+    for section, key in _paths_in(table):
+        section[key] = anchor(section[key])
+    return table
+
+
+def _paths_in(table: Table) -> Iterator[tuple[Table, str]]:
     attacks = table["attacks"] if isinstance(table.get("attacks"), list) else ()
     for section in (each for each in (table, *table.values(), *attacks) if isinstance(each, dict)):
         for key in section:
             if key in ("task", "file") or key.endswith(("path", "paths")):
-                section[key] = anchor(section[key])
-    return table
+                yield section, key
 
 
 def _explain(error: msgspec.ValidationError, table: Table) -> str:

@@ -9,11 +9,22 @@ from msgspec import Meta
 from fedquorum.config.section import Count, DeviceIndex, NonNegative, Positive, Section, about
 
 MOST_VALIDATORS = 64
+MOST_CHANGES_AT_ONCE = 16
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 LABEL = r"[A-Za-z0-9_-]{1,63}"
 HOST_AND_PORT = rf"\A(\[[0-9A-Fa-f:.]{{2,45}}\]|{LABEL}(\.{LABEL}){{0,15}}):[0-9]{{1,5}}\Z"
 Pool = Positive | Literal["unlimited"]
+
+
+def quorum_of(validators: int) -> int:
+    """Any two quorums share an honest validator. With 2f+1 they would not, unless n = 3f+1."""
+    return -(-2 * validators // 3)
+
+
+def least_kept(before: int, after: int) -> int:
+    """So many validators must stay through a change: they hand the chain and the model on."""
+    return quorum_of(min(before, after))
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -88,6 +99,19 @@ class Resources(Section, frozen=True):
     bandwidth_pool: Annotated[
         Pool, about("Bytes a second that all devices may upload together.")
     ] = "unlimited"
+
+
+class MemberChange(Section, frozen=True):
+    kind: Annotated[Literal["join", "leave"], about("What the node does.")]
+    node: Annotated[DeviceIndex, about("Which node, counted from 0.")]
+    round: Annotated[
+        Annotated[int, Meta(ge=2, le=10**6)], about("The first round with it, or without it.")
+    ]
+    validator: Annotated[bool, about("Whether it joins as a validator.")] = False
+
+    def __post_init__(self) -> None:
+        if self.validator and self.kind != "join":
+            raise ValueError("validator is a setting of a node that joins")
 
 
 class Fault(Section, frozen=True):

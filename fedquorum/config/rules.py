@@ -56,6 +56,10 @@ class Rules(Section, frozen=True):
         Fraction | None,
         about("How much of an averaged reputation outlasts a round; by preset if unset."),
     ] = None
+    compression: Annotated[
+        Literal["none", "int8"] | None,
+        about("Whether updates travel exact, or in 8 bits a parameter; by preset if unset."),
+    ] = None
     trigger_limit: Annotated[
         float,
         Meta(ge=1, le=10**6),

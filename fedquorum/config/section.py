@@ -4,7 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-MOST_DEVICES = 1024
+MOST_DEVICES = 16_384
+MOST_INVITED = 1024
+"""A round settles in one transaction."""
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 DeviceIndex = Annotated[int, Meta(ge=0, lt=MOST_DEVICES)]

@@ -13,11 +13,18 @@
 interface Membership:
     def member_count() -> uint256: view
     def validator_number(account: address) -> uint256: view
+    def change(round: uint256, device: uint256, account: address, role: uint256): nonpayable
 
 
 struct Update:
     device: uint256
     content_hash: bytes32
+
+
+struct Change:
+    device: uint256
+    account: address
+    role: uint256
 
 
 event UpdateSealed:
@@ -56,7 +63,8 @@ event RoundsAmended:
     last_round: uint256
 
 
-MOST_MEMBERS: constant(uint256) = 1024
+MOST_ROWS: constant(uint256) = 1024
+MOST_CHANGES: constant(uint256) = 16
 CRITERIA: constant(uint256) = 4
 ONE: constant(uint256) = 10**9
 PRECISION: constant(uint256) = 10**18
@@ -70,7 +78,6 @@ FIELD: constant(uint256) = 2**51 - 1
 SHAPLEY_OFFSET: constant(int256) = 2**50
 
 membership: public(immutable(Membership))
-member_count: immutable(uint256)
 
 # A run of an earlier protocol keeps its storage, so new variables go last.
 # Seals and settlements so far: odd while a round is sealed and not yet settled.
@@ -78,6 +85,7 @@ steps: uint256
 models: HashMap[uint256, bytes32]
 # The sums of the weights, five devices to a word, which saves four of five writes.
 weight_sums: HashMap[uint256, uint256]
+total_weight: uint256
 
 
 @deploy
@@ -87,15 +95,11 @@ def __init__(members: Membership, initial_model: bytes32):
     @param initial_model The hash of the model before round 1.
     """
     membership = members
-    member_count = staticcall members.member_count()
     self.models[0] = initial_model
-    # A word's first write costs four times as much, which would not fit the largest settlement.
-    for index: uint256 in range((member_count + FIELDS - 1) // FIELDS, bound=MOST_MEMBERS):
-        self.weight_sums[index] = 1 << FIELDS * FIELD_BITS
 
 
 @external
-def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS], last_round: uint256 = 0):
+def seal(round: uint256, updates: DynArray[Update, MOST_ROWS], last_round: uint256 = 0):
     """
     @notice Fix the updates of the next round. Only a validator may.
     @param updates At most one for each device, in device order.
@@ -112,7 +116,7 @@ def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS], last_round: ui
         assert update.device >= lowest, "RoundLedger: devices out of order"
         lowest = update.device + 1
         log UpdateSealed(round=round, device=update.device, update_hash=update.content_hash)
-    assert lowest <= member_count, "RoundLedger: unknown device"
+    assert lowest <= staticcall membership.member_count(), "RoundLedger: unknown device"
     log RoundSealed(round=round, leader=leader, updates=len(updates))
 
 
@@ -120,53 +124,64 @@ def seal(round: uint256, updates: DynArray[Update, MOST_MEMBERS], last_round: ui
 def settle(
     round: uint256,
     model: bytes32,
-    outcomes: DynArray[uint256[2], MOST_MEMBERS],
+    outcomes: DynArray[uint256[2], MOST_ROWS],
     stops: bool = False,
+    changes: DynArray[Change, MOST_CHANGES] = [],
 ):
     """
     @notice Record what the sealed round decided. Only a validator may.
     @param model The hash of the model after the round.
-    @param outcomes For every member, the ten figures of `DeviceSettled` in their order: five
-           to a word, 51 bits each, from the low end. 2**50 is added to the Shapley value.
+    @param outcomes For each device in turn, the ten figures of `DeviceSettled` in their order: five
+           to a word, 51 bits each, from the low end. 2**50 is added to the Shapley value,
+           and to the standing 4 for each device that is skipped before this one.
            Every device stores every transaction, and packing makes this one a fifth the size.
     @param stops Whether the run stops early, with this round.
+    @param changes What members are from the next round on, as the round's seal has approved.
     """
     leader: uint256 = staticcall membership.validator_number(msg.sender)
     assert self.steps + 1 == 2 * round, "RoundLedger: not the sealed round"
-    assert len(outcomes) == member_count, "RoundLedger: not one outcome for each member"
     self.steps = 2 * round
     self.models[round] = model
     if stops:
         log RoundsAmended(round=round, last_round=round)
     device: uint256 = 0
+    place: uint256 = 0
     packed: uint256 = 0
+    total: uint256 = 0
     for words: uint256[2] in outcomes:
-        weight: uint256 = (words[0] >> 3 * FIELD_BITS) & FIELD
+        first: uint256 = words[0]
+        second: uint256 = words[1]
+        device = unsafe_add(device, (first & FIELD) >> 2)
+        weight: uint256 = (first >> 3 * FIELD_BITS) & FIELD
         log DeviceSettled(
             round=round,
             device=device,
-            standing=words[0] & FIELD,
-            score=(words[0] >> FIELD_BITS) & FIELD,
-            shapley=unsafe_sub(
-                convert((words[0] >> 2 * FIELD_BITS) & FIELD, int256), SHAPLEY_OFFSET
-            ),
+            standing=first & 3,
+            score=(first >> FIELD_BITS) & FIELD,
+            shapley=unsafe_sub(convert((first >> 2 * FIELD_BITS) & FIELD, int256), SHAPLEY_OFFSET),
             weight=weight,
-            compute_share=words[0] >> 4 * FIELD_BITS,
-            bandwidth_share=words[1] & FIELD,
+            compute_share=first >> 4 * FIELD_BITS,
+            bandwidth_share=second & FIELD,
             criteria=[
-                (words[1] >> FIELD_BITS) & FIELD,
-                (words[1] >> 2 * FIELD_BITS) & FIELD,
-                (words[1] >> 3 * FIELD_BITS) & FIELD,
-                words[1] >> 4 * FIELD_BITS,
+                (second >> FIELD_BITS) & FIELD,
+                (second >> 2 * FIELD_BITS) & FIELD,
+                (second >> 3 * FIELD_BITS) & FIELD,
+                second >> 4 * FIELD_BITS,
             ],
         )
-        packed |= weight << unsafe_mul(FIELD_BITS, device % FIELDS)
-        if device % FIELDS == FIELDS - 1:
-            self.weight_sums[device // FIELDS] += packed
+        if unsafe_div(device, FIELDS) != place:
+            if packed != 0:
+                self.weight_sums[place] += packed
+            place = unsafe_div(device, FIELDS)
             packed = 0
+        packed |= weight << unsafe_mul(FIELD_BITS, device % FIELDS)
+        total = unsafe_add(total, weight)
         device = unsafe_add(device, 1)
-    if packed != 0:
-        self.weight_sums[device // FIELDS] += packed
+    assert device <= staticcall membership.member_count(), "RoundLedger: unknown device"
+    self.weight_sums[place] += packed
+    self.total_weight += total
+    for each: Change in changes:
+        extcall membership.change(round + 1, each.device, each.account, each.role)
     log RoundSettled(round=round, leader=leader, model_hash=model)
 
 
@@ -195,24 +210,16 @@ def contribution(device: uint256) -> uint256:
     """
     @notice The device's part of all the weight that was given, out of 10**9 and rounded down.
     """
-    assert device < member_count, "RoundLedger: unknown device"
-    total: uint256 = 0
-    for member: uint256 in range(member_count, bound=MOST_MEMBERS):
-        total += self._weight_sum(member)
-    return self._weight_sum(device) * ONE // max(total, 1)
-
-
-@internal
-@view
-def _weight_sum(device: uint256) -> uint256:
-    return (self.weight_sums[device // FIELDS] >> FIELD_BITS * (device % FIELDS)) & FIELD
+    assert device < staticcall membership.member_count(), "RoundLedger: unknown device"
+    weight: uint256 = (self.weight_sums[device // FIELDS] >> FIELD_BITS * (device % FIELDS)) & FIELD
+    return weight * ONE // max(self.total_weight, 1)
 
 
 @external
 @pure
 def closeness(
-    rows: DynArray[uint256[CRITERIA], MOST_MEMBERS], weights: uint256[CRITERIA]
-) -> DynArray[uint256, MOST_MEMBERS]:
+    rows: DynArray[uint256[CRITERIA], MOST_ROWS], weights: uint256[CRITERIA]
+) -> DynArray[uint256, MOST_ROWS]:
     """
     @notice Each row's TOPSIS-VIKOR closeness, out of 10**9.
     @dev The steps of fedquorum.scoring.topsis_vikor, rounding included: change both or neither.
@@ -228,14 +235,14 @@ def closeness(
         assert weights[column] <= lightest * LARGEST_WEIGHT_RATIO, "RoundLedger: weight out of range"
         scaled[column] = weights[column] * PRECISION // lightest
         squares: uint256 = 0
-        for index: uint256 in range(len(rows), bound=MOST_MEMBERS):
+        for index: uint256 in range(len(rows), bound=MOST_ROWS):
             criterion: uint256 = rows[index][column]
             assert criterion <= LARGEST_INPUT, "RoundLedger: criterion out of range"
             squares += criterion * criterion
         # A column of zeros stays zeros, whatever it is divided by.
         lengths[column] = max(isqrt(squares * PRECISION**2), 1)
 
-    result: DynArray[uint256, MOST_MEMBERS] = []
+    result: DynArray[uint256, MOST_ROWS] = []
     for row: uint256[CRITERIA] in rows:
         point: uint256[CRITERIA] = empty(uint256[CRITERIA])
         gap_sum: uint256 = 0

@@ -4,18 +4,23 @@ import json
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from Crypto.Hash import keccak
 from msgspec import Struct
 
+from fedquorum.config.section import MOST_INVITED
 from fedquorum.errors import RuleError
+from fedquorum.protocol.amendments import Amendment, Change
 from fedquorum.protocol.encoding import PROTOCOL, hash_of
-from fedquorum.protocol.genesis import Genesis
-from fedquorum.protocol.records import Amendment, Settlement, Standing, UpdateHeader
+from fedquorum.protocol.genesis import NO_ADDRESS, Genesis
+from fedquorum.protocol.reasons import Reason
+from fedquorum.protocol.records import Settlement, Standing, UpdateHeader
 
+FOUNDERS = (0x1003).to_bytes(20)
 _FIELD_BITS = 51
 _SHAPLEY_OFFSET = 2**50
 
@@ -53,13 +58,24 @@ class Contracts:
     def code_hash(self) -> str:
         return hash_of(self.membership.bytecode + self.ledger.bytecode)
 
+    def data(self, genesis: Genesis) -> dict[bytes, bytes]:
+        """Accounts whose code is only read."""
+        members = genesis.members[: genesis.present[-1] + 1]
+        keys = "".join((each.address if each.is_present else NO_ADDRESS)[2:] for each in members)
+        return {} if self.protocol == 1 else {FOUNDERS: bytes.fromhex(f"00{keys}")}
+
     def deployments(self, genesis_hash: str, genesis: Genesis) -> dict[bytes, bytes]:
         """The creation code for each address."""
-        accounts = [word(int(member.address, 16)) for member in genesis.members]
         ids = list(map(word, genesis.validators))
-        # Under protocol 1 the first members validated, so their number said it all.
-        validators = word(len(ids)) if self.protocol == 1 else ids
-        roster = _arguments(bytes.fromhex(genesis_hash), validators, accounts)
+        roster = _arguments(
+            bytes.fromhex(genesis_hash),
+            ids,
+            *(each.rjust(32, b"\0") for each in (FOUNDERS, self.ledger.address)),
+        )
+        if self.protocol == 1:
+            # The first members validated, so their number said it all.
+            accounts = [word(int(member.address, 16)) for member in genesis.members]
+            roster = _arguments(bytes.fromhex(genesis_hash), word(len(ids)), accounts)
         membership, ledger = self.membership, self.ledger
         start = membership.address.rjust(32, b"\0") + bytes.fromhex(genesis.start.model)
         return {
@@ -88,9 +104,10 @@ _SEAL = keccak256(b"seal(uint256,(uint256,bytes32)[])")[:4]
 _SEAL_AND_AMEND = keccak256(b"seal(uint256,(uint256,bytes32)[],uint256)")[:4]
 _SETTLE = keccak256(b"settle(uint256,bytes32,uint256[2][])")[:4]
 _SETTLE_AND_STOP = keccak256(b"settle(uint256,bytes32,uint256[2][],bool)")[:4]
+_SETTLE_AND_CHANGE = keccak256(
+    b"settle(uint256,bytes32,uint256[2][],bool,(uint256,address,uint256)[])"
+)[:4]
 
-UPDATE_SEALED = LEDGER.topic("UpdateSealed")
-ROUND_SEALED = LEDGER.topic("RoundSealed")
 DEVICE_SETTLED = LEDGER.topic("DeviceSettled")
 ROUND_SETTLED = LEDGER.topic("RoundSettled")
 
@@ -99,21 +116,36 @@ def seal_call(
     round_number: int, headers: Mapping[int, UpdateHeader], amendment: Amendment | None = None
 ) -> bytes:
     updates = [word(device) + bytes.fromhex(headers[device].update) for device in sorted(headers)]
-    if amendment:
+    if amendment and amendment.last_round:
         return _SEAL_AND_AMEND + _arguments(word(round_number), updates, word(amendment.last_round))
     return _SEAL + _arguments(word(round_number), updates)
 
 
-def settle_call(round_number: int, settlement: Settlement) -> bytes:
-    state = settlement.following
-    outcomes = [
-        _pack((each.standing, each.score, each.shapley + _SHAPLEY_OFFSET, each.weight, compute))
-        + _pack((bandwidth, *each.criteria))
-        for each, compute, bandwidth in zip(
-            settlement.outcomes, state.compute_shares, state.bandwidth_shares, strict=True
+def is_recorded(settlement: Settlement, device: int) -> bool:
+    """Every member gets an event, unless they are too many for one transaction."""
+    outcomes = settlement.outcomes
+    if outcomes[device].reason == Reason.NO_MEMBER:
+        return False
+    return len(outcomes) <= MOST_INVITED or outcomes[device].standing != Standing.UNINVITED
+
+
+def settle_call(
+    round_number: int, settlement: Settlement, changes: Mapping[int, Change] = {}
+) -> bytes:
+    state, outcomes, last = settlement.following, [], -1
+    for device in filter(partial(is_recorded, settlement), range(len(settlement.outcomes))):
+        each, skipped, last = settlement.outcomes[device], device - last - 1, device
+        figures = each.score, each.shapley + _SHAPLEY_OFFSET, each.weight
+        outcomes.append(
+            _pack((each.standing + 4 * skipped, *figures, state.compute_shares[device]))
+            + _pack((state.bandwidth_shares[device], *each.criteria))
         )
-    ]
     arguments = word(round_number), bytes.fromhex(state.model), outcomes
+    if changes:
+        rows = [
+            word(d) + word(int(each.address, 16)) + word(each.role) for d, each in changes.items()
+        ]
+        return _SETTLE_AND_CHANGE + _arguments(*arguments, word(state.stopped), rows)
     if state.stopped:
         return _SETTLE_AND_STOP + _arguments(*arguments, word(True))
     return _SETTLE + _arguments(*arguments)
@@ -149,18 +181,6 @@ class Log(Struct, frozen=True):
     data: bytes
 
 
-class UpdateSealed(Struct, frozen=True):
-    round: int
-    device: int
-    update_hash: str
-
-
-class RoundSealed(Struct, frozen=True):
-    round: int
-    leader: int
-    updates: int
-
-
 class DeviceSettled(Struct, frozen=True):
     round: int
     device: int
@@ -178,15 +198,6 @@ class RoundSettled(Struct, frozen=True):
     round: int
     leader: int
     model_hash: str
-
-
-def update_sealed(log: Log) -> UpdateSealed:
-    round_number, device, update = _unpack(log, UPDATE_SEALED, "nnh")
-    return UpdateSealed(round_number, device, update.hex())
-
-
-def round_sealed(log: Log) -> RoundSealed:
-    return RoundSealed(*_unpack(log, ROUND_SEALED, "nnn"))
 
 
 def device_settled(log: Log) -> DeviceSettled:
@@ -210,6 +221,35 @@ def device_settled(log: Log) -> DeviceSettled:
 def round_settled(log: Log) -> RoundSettled:
     round_number, leader, model = _unpack(log, ROUND_SETTLED, "nnh")
     return RoundSettled(round_number, leader, model.hex())
+
+
+def events_in(logs: Iterable[Log], protocol: int) -> dict[str, list[list[Any]]]:
+    """For each kind of event: the names of its fields, and then a row for each one emitted."""
+    tables: dict[str, list[list[Any]]] = {}
+    kinds = _events_of(protocol)
+    for log in logs:
+        if log.topics[0] not in kinds:
+            raise RuleError(f"log {log.position} of block {log.height} is no known event")
+        name, fields = kinds[log.topics[0]]
+        content, row = BytesIO(b"".join(log.topics[1:]) + log.data), list[Any]()
+        for field in fields:
+            kind, _, count = field["type"].rstrip("]").partition("[")
+            words = [content.read(32) for _ in range(int(count or 1))]
+            numbers = [int.from_bytes(each, signed=True) for each in words]
+            text = "0x" + words[0][12 if kind == "address" else 0 :].hex()
+            row.append((numbers if count else numbers[0]) if "int" in kind else text)
+        tables.setdefault(name, [[field["name"] for field in fields]]).append(row)
+    return tables
+
+
+@cache
+def _events_of(protocol: int) -> dict[bytes, tuple[str, list[dict[str, Any]]]]:
+    return {
+        contract.topic(entry["name"]): (entry["name"], entry["inputs"])
+        for contract in (contracts_of(protocol).membership, contracts_of(protocol).ledger)
+        for entry in contract.abi
+        if entry["type"] == "event"
+    }
 
 
 def _unpack(log: Log, topic: bytes, kinds: str) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from fedquorum.config.loading import flat, load_config, read_toml, to_table
+from fedquorum.config.privacy import Privacy
 from fedquorum.config.settings import Config
 from fedquorum.deploy.documents import digest_of
 from fedquorum.errors import InputError
@@ -24,6 +25,7 @@ def check_for_hosts(config: Config) -> None:
     for key, value in {
         "faults": config.faults,
         "attacks": config.attacks,
+        "changes": config.changes,
         "network.ports": network.ports,
         "network.brokers": network.brokers,
     }.items():
@@ -45,7 +47,9 @@ def own_config(genesis: Genesis, path: Path | None, overrides: Mapping[str, Any]
     check_for_hosts(config)
     chosen = flat(to_table(config))
     for key, value in chosen.items():
-        fixed = key in agreed or key.startswith(("training.", "model."))
+        fixed = key in agreed or key.startswith(("training.", "model.", "privacy."))
+        # A party may protect its records more than it must.
+        fixed &= not (key == "privacy.epsilon" and value <= agreed.get(key, 0))
         if fixed and key not in NEVER_AGREED + MAY_DIFFER and _differ(key, value, agreed.get(key)):
             raise InputError(
                 f"{key} is {value!r} here, but the genesis has {agreed.get(key)!r}; "
@@ -65,6 +69,7 @@ def _agreed(genesis: Genesis) -> dict[str, Any]:
         "strategy": genesis.strategy,
         "model": genesis.hosts.model,
         "training": genesis.training,
+        "privacy": genesis.privacy or Privacy(),
         "parts": genesis.parts,
         "rules": genesis.rules,
         "resources": genesis.resources,

@@ -16,8 +16,7 @@ from fedquorum.files import write_durably
 from fedquorum.learning.description import Description, Moments
 from fedquorum.net.tls import certificate_in
 from fedquorum.node.folder import as_json
-from fedquorum.protocol.encoding import Hash, Natural
-from fedquorum.protocol.genesis import Address
+from fedquorum.protocol.encoding import Address, Hash, Natural
 from fedquorum.scoring.heterogeneity import Summary
 
 Mean = Annotated[float, Meta(ge=-1e30, le=1e30)]
@@ -54,7 +53,10 @@ class Card(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
     broker: str | None
     certificate: str
     setting: Hash
-    """Of the members' names and the seed, on which a shard and its summary depend."""
+    """Of the members' names and the seed, on which a shard and its summary depend.
+
+    Once the network runs, it is the genesis's hash.
+    """
     samples: Natural
     description: Description
     summary: CardSummary | None
@@ -75,6 +77,14 @@ class Card(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_d
 class _SignedCard(Struct, frozen=True, forbid_unknown_fields=True):
     card: Card
     signature: Annotated[str, Meta(pattern=r"\A[0-9a-f]{130}\Z")]
+
+
+def check_broker(broker: str | None) -> None:
+    try:
+        if broker is not None and split_address(broker)[0] in ("0.0.0.0", "::"):
+            raise ValueError(f"others cannot connect to {broker}; give the address that they use")
+    except ValueError as error:
+        raise InputError(f"--broker: {error}") from None
 
 
 def write_card(path: Path, card: Card, key: Key) -> None:

@@ -47,7 +47,7 @@ def declare(
     pin_threads()
     shard = task.shard(device)
     summary = summarise(shard, task.classes, config.seed) if strategy.needs_grades else None
-    return Declaration(config.node_names[device], address, len(shard), summary)
+    return Declaration(config.node_name(device), address, len(shard), summary)
 
 
 def declared_genesis(
@@ -67,12 +67,14 @@ def declared_genesis(
     except RuleError as error:
         raise InputError(f"the initial model cannot be used: {error}") from None
     initial = weights.to_blob()
-    graded = _grades(declarations) if strategy.needs_grades else [ONE] * len(declarations)
+    founding = [declarations[device] for device in config.founders]
+    graded = _grades(founding) if strategy.needs_grades else [ONE] * len(founding)
+    founders = dict(zip(config.founders, graded, strict=True))
     genesis = make_genesis(
         config,
         members=[
-            Member(device, declared.name, declared.address, declared.samples, grade)
-            for device, (declared, grade) in enumerate(zip(declarations, graded, strict=True))
+            Member(d, each.name, each.address, each.samples, founders.get(d, 0), int(d in founders))
+            for d, each in enumerate(declarations)
         ],
         layout=layout,
         model=hash_of(initial),

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 from fedquorum.errors import FedquorumError
 
+GOES_ON = 75
+"""The exit status of a node whose member needs a new one, as the members have changed."""
+
 
 @contextmanager
 def ending_process(tell: Callable[[bytes], None]) -> Iterator[None]:

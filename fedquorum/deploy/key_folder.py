@@ -4,9 +4,12 @@ member.key          signs all that the party sends
 tls.pem             its TLS key and certificate
 GENESIS.started     for each run: the one store in which the key votes
 GENESIS.data        for each run: fingerprints of the data with which it began
+GENESIS.approved    for each run: the changes of its members that the operator has approved
+GENESIS.spent       for each run with a privacy budget: how much of it is gone
 """
 
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from fedquorum.errors import InputError
 from fedquorum.files import write_durably
 from fedquorum.net.tls import certificate_in, new_identity
 from fedquorum.node.validator.recovery import mark_first_start
+from fedquorum.protocol.amendments import Amendment
 
 MEMBER_KEY = "member.key"
 TLS_IDENTITY = "tls.pem"
@@ -69,6 +73,13 @@ class KeyFolder:
                 f"the data or the task no longer fits the run: {change}. "
                 f"If that is meant, and labels keep their meaning, delete {path}"
             )
+
+    def approved(self, genesis_hash: str) -> list[Amendment]:
+        path = self.path / f"{genesis_hash}.approved"
+        return read_document(path, list[Amendment]) if path.exists() else []
+
+    def approve(self, genesis_hash: str, amendments: Sequence[Amendment]) -> None:
+        _write(self.path / f"{genesis_hash}.approved", amendments)
 
     def claim(self, genesis_hash: str, store: Store) -> None:
         """Make `store` the one that this key votes from. A crash at any step is safe.

@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.config.network import is_loopback, split_address
 from fedquorum.deploy.key_folder import TLS_IDENTITY
 from fedquorum.errors import RuleError
+from fedquorum.files import write_durably
 from fedquorum.net.mqtt.broker import CONNECTIONS_PER_MEMBER, UNREAD_BYTES
 from fedquorum.net.mqtt.topics import largest_packet
 from fedquorum.protocol.genesis import Hosts
 
 MEMBERS = "mosquitto/members.pem"
+PRESENT = "mosquitto.conf"
 QUEUED_MESSAGES = 1 << 16
 
 CONFIGURATION = """\
@@ -21,7 +25,7 @@ tls_version tlsv1.3
 certfile keys/{identity}
 keyfile keys/{identity}
 # Members log in with the certificates that the genesis names; nobody else can.
-cafile genesis/{members}
+cafile {members}
 require_certificate true
 use_identity_as_username true
 allow_anonymous false
@@ -41,10 +45,26 @@ FORMAT_1_LIMITS = "max_packet_size 4194437\nmax_queued_bytes 67108864"
 
 def mosquitto_files(spec: ChainSpec, hosts: Hosts) -> Mapping[str, bytes]:
     """By their paths in the genesis folder."""
+    return _files(hosts, _limits(spec))
+
+
+def write_present(keys: Path, spec: ChainSpec, validator: int) -> Path:
+    """Once the members have changed: a configuration for them, beside the keys."""
+    hosts = spec.genesis.hosts
+    assert hosts
+    hosts = replace(
+        hosts, certificates=tuple(hosts.certificates[each] for each in spec.ids.values())
+    )
+    files = _files(hosts, _limits(spec), "keys/members.pem")
+    write_durably(keys / "members.pem", files[MEMBERS])
+    write_durably(keys / PRESENT, files[configuration_path(spec.validators.ids.index(validator))])
+    return keys / PRESENT
+
+
+def _limits(spec: ChainSpec) -> str:
     # As much as the embedded broker may hold.
-    memory = len(hosts.certificates) * CONNECTIONS_PER_MEMBER * UNREAD_BYTES
-    limits = LIMITS.format(packet=largest_packet(spec), messages=QUEUED_MESSAGES, memory=memory)
-    return _files(hosts, limits)
+    memory = len(spec.ids) * CONNECTIONS_PER_MEMBER * UNREAD_BYTES
+    return LIMITS.format(packet=largest_packet(spec), messages=QUEUED_MESSAGES, memory=memory)
 
 
 def check_mosquitto_files(folder: Path, spec: ChainSpec, hosts: Hosts) -> None:
@@ -61,14 +81,14 @@ def _lines(content: bytes) -> list[list[bytes]]:
     return [words for line in content.split(b"\n") if (words := line.split())]
 
 
-def _files(hosts: Hosts, limits: str) -> Mapping[str, bytes]:
+def _files(hosts: Hosts, limits: str, members: str = f"genesis/{MEMBERS}") -> Mapping[str, bytes]:
     files = {MEMBERS: "".join(hosts.certificates).encode()}
     for index, address in enumerate(hosts.brokers):
         host, port = split_address(address)
         files[configuration_path(index)] = CONFIGURATION.format(
             listener=f"{port} {host}" if is_loopback(host) else port,
             identity=TLS_IDENTITY,
-            members=MEMBERS,
+            members=members,
             limits=limits,
         ).encode()
     return files

@@ -5,16 +5,17 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
+from fedquorum.audit.report.logs import Logs
+from fedquorum.audit.report.timing import round_time
 from fedquorum.audit.text import byte_size, counted
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.deploy.disk import bytes_needed
 from fedquorum.deploy.watcher import Watcher
 from fedquorum.node.events import (
-    Committed,
     Evaluated,
     Event,
     Evidence,
@@ -22,11 +23,10 @@ from fedquorum.node.events import (
     Rejected,
     Settled,
     Silent,
-    Span,
     Waiting,
 )
 from fedquorum.node.folder import RunFolder
-from fedquorum.protocol.reasons import in_words
+from fedquorum.protocol.reasons import Reason, in_words
 from fedquorum.scoring.fixed import ONE
 
 MOST_SUMMARY_ROWS = 50
@@ -37,9 +37,6 @@ ACCURACY_SECONDS = 2.0
 
 @dataclass
 class _Round:
-    seconds: dict[int, dict[str, float]] = field(default_factory=lambda: defaultdict(dict))
-    """By node and phase."""
-    views: dict[int, int] = field(default_factory=dict)
     settled: Settled | None = None
     metrics: dict[str, float | None] | None = None
     settled_at: float = 0.0
@@ -83,13 +80,19 @@ class Progress(Watcher):
 
     def begin(self, run: RunFolder, rounds: int, task_kind: str) -> None:
         self._run, self._last_round = run, rounds
+        self._logs = Logs(run, from_end=True)
         spec, genesis = run.spec, run.spec.genesis
         _say(
-            f"{counted(len(genesis.members), 'node')}, "
+            f"{counted(len(spec.ids), 'node')}, "
             f"{counted(len(spec.validators), 'validator')}, "
             f"strategy {genesis.strategy}, {counted(rounds, 'round')}"
         )
         _say(f"Task: {task_kind}")
+        if privacy := genesis.privacy:
+            _say(
+                f"Privacy: epsilon {privacy.epsilon:g} at delta {privacy.delta:g}, "
+                f"for {counted(privacy.rounds or 0, 'round')} of each device"
+            )
         if run.manifest.mode == "live" and not spec.validators.tolerated:
             _say("With fewer than 4 validators, no faulty one is tolerated.")
         _say(f"Genesis {spec.hash}")
@@ -120,7 +123,7 @@ class Progress(Watcher):
                     f"waiting up to {seconds:.0f} s for {self._spec.names(members)} to start"
                 )
             case _ if event.round > self._printed:
-                self._collect(node, event)
+                self._collect(event)
 
     def _say_once(self, text: str, prefix: str = NOTICE) -> None:
         """Every validator reports the same thing."""
@@ -139,13 +142,9 @@ class Progress(Watcher):
             )
         self._silent = silent
 
-    def _collect(self, node: int, event: Event) -> None:
+    def _collect(self, event: Event) -> None:
         figures = self._rounds[event.round]
         match event:
-            case Span(phase=phase, start=start, end=end):
-                figures.seconds[node][phase] = end - start
-            case Committed(height=height, view=view):
-                figures.views[height] = view
             case Settled():
                 figures.settled, figures.settled_at = event, time.monotonic()
             case Evaluated(metrics=metrics):
@@ -169,6 +168,10 @@ class Progress(Watcher):
                 self._note_decisions(figures.settled)
 
     def _note_decisions(self, settled: Settled) -> None:
+        for change in settled.changes:
+            self.notice(f"from round {settled.round + 1}, {change}")
+        for validator in settled.far_off:
+            self._say_once(f"{self._spec.name(validator)} attests figures far from the others'")
         if settled.vetoed:
             self.notice("the new model gave NaN or infinity, so the old one stays")
         judged = {("is passed over as leader", each) for each in settled.passed_over}
@@ -181,20 +184,19 @@ class Progress(Watcher):
         spec = self._spec
         last = str(max(self._last_round, settled.round))
         width = max(len(spec.name(index)) for index in spec.validators)
-        timed = [seconds for seconds in figures.seconds.values() if "collect" in seconds]
-        seconds = max(timed, key=len, default={})
+        self._logs.read()
+        timed = round_time(self._logs, settled.round)
+        self._logs.rounds.pop(settled.round - 1, None)
         columns = [
             f"round {settled.round:>{len(last)}}/{last}",
             f"leader {spec.name(settled.leader):<{width}}",
             _quality(figures.metrics or {}),
             f"updates {settled.updates} in, {len(settled.missing)} missing",
         ]
-        if seconds:
-            columns.append(f"training {seconds['collect']:.2f} s")
-        if "seal" in seconds:
-            columns.append(f"consensus {seconds['seal'] + seconds.get('settle', 0):.3f} s")
-        if changes := sum(figures.views.values()):
-            columns.append(counted(changes, "view change"))
+        if timed:
+            columns.append(f"training {timed.training:.2f} s")
+            columns += [f"consensus {timed.consensus:.3f} s"] * bool(timed.consensus)
+            columns += [counted(timed.view_changes, "view change")] * bool(timed.view_changes)
         if settled.missing:
             more = ", ..." if len(settled.missing) > MOST_NAMES else ""
             columns.append(f"(without {spec.names(settled.missing[:MOST_NAMES])}{more})")
@@ -203,6 +205,8 @@ class Progress(Watcher):
     def _summarise(self, run: RunFolder) -> None:
         folder = shlex.quote(str(run.path))
         if not run.validators():
+            if any(folder.index not in run.spec.ids.values() for folder in run.nodes()):
+                return
             _say(f"\nThe run is complete. This device's folder: {run.path}")
             return
         with run.longest_chain() as store:
@@ -215,16 +219,19 @@ class Progress(Watcher):
             _say(f"\nStopped early: the validation loss was lowest in round {state.best_round}.")
         _say(f"\nRound {state.round - 1}, and the shares that it sets:")
         _say(f"{'device':<{width}}   score   shapley   weight  compute  bandwidth")
-        for device, outcome in enumerate(block.settlement.outcomes[:MOST_SUMMARY_ROWS]):
+        rows = [
+            row for row in enumerate(block.settlement.outcomes) if row[1].reason != Reason.NO_MEMBER
+        ]
+        for device, outcome in rows[:MOST_SUMMARY_ROWS]:
             reason = f"  {reasons[device]}".rstrip()
             _say(
                 f"{members[device].name:<{width}}  {outcome.score / ONE:6.4f}  "
-                f"{outcome.shapley / ONE:8.4f}  {outcome.weight / ONE:7.1%}  "
+                f"{outcome.shapley / ONE:z8.4f}  {outcome.weight / ONE:7.1%}  "
                 f"{state.compute_shares[device] / ONE:7.1%}  "
                 f"{state.bandwidth_shares[device] / ONE:9.1%}{reason}"
             )
-        if len(members) > MOST_SUMMARY_ROWS:
-            _say(f"... and {len(members) - MOST_SUMMARY_ROWS} more")
+        if len(rows) > MOST_SUMMARY_ROWS:
+            _say(f"... and {len(rows) - MOST_SUMMARY_ROWS} more")
         _say(f"\nLast block: {block.height}, {block.digest}\nRun folder: {run.path}\nNext:")
         for command in ("history", "audit", "report"):
             _say(f"  fedquorum {command} {folder}")

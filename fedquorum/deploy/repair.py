@@ -15,10 +15,11 @@ def repair(run: RunFolder, originals: Iterable[bytes]) -> None:
     """`originals` may hold the genesis's blobs, which no node serves."""
     spec, folders = run.spec, [folder for folder in run.nodes() if folder.chain.exists()]
     damage = {each.chain: error for each in folders if (error := _damage_of(run, each.chain))}
-    whole = [folder for folder in run.validators() if folder.chain not in damage]
+    here = [folder for folder in map(run.node, spec.validators) if folder.chain.exists()]
+    whole = [folder for folder in here if folder.chain not in damage]
     # One that has lost its votes needs a quorum of the others, to learn when it may vote again.
     needed = 0 if spec.genesis.hosts else spec.validators.quorum
-    if len(whole) < min(len(run.validators()), needed):
+    if len(whole) < min(len(here), needed):
         raise DamageError(
             f"{next(iter(damage.values()))}, and too few validators' copies are whole to go on"
         )
@@ -54,7 +55,7 @@ def _damage_of(run: RunFolder, chain: Path) -> Exception | None:
         with Store(chain, read_only=True) as store:
             store.check(run.spec.hash)
             if store.height:
-                run.spec.check_certificate(store.block(store.height))
+                store.epoch(run.spec).check_certificate(store.block(store.height))
     except DamageError as error:
         return error
     except RuleError as error:

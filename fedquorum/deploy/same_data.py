@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from math import isclose
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from fedquorum.config.limits import shortened
-from fedquorum.learning.description import Column, Description, Scaling
+from fedquorum.learning.description import WITHHELD, Column, Description, Scaling
 
 if TYPE_CHECKING:
     from fedquorum.learning.task import Task
@@ -18,8 +20,8 @@ def fingerprints_of(task: "Task", devices: Mapping[int, str]) -> Fingerprints:
     """`devices` has their names."""
     return {"the kind of task": task.kind_in_words} | {
         f"the {part} of {name}": digest
-        for device, name in devices.items()
-        for part, digest in task.fingerprint(device).items()
+        for name, parts in zip(devices.values(), task.fingerprints(devices), strict=True)
+        for part, digest in parts.items()
     }
 
 
@@ -53,6 +55,21 @@ def changed_description(before: Description, now: Description) -> str | None:
     ]
     changed = (name for name, old, new in scalings if not _is_close(old, new))
     return next((f"{name} have another mean or deviation" for name in changed), None)
+
+
+def narrowed(before: Description, now: Description) -> Description:
+    """`before`, less the categories and scalings that `now` may withhold."""
+    known = {column.name: column for column in before.inputs.columns}
+    columns = tuple(
+        new
+        if new.scaling == WITHHELD
+        or (new.categories and {*new.categories} <= {*known[new.name].categories})
+        else known[new.name]
+        for new in now.inputs.columns
+        if new.name in known
+    )
+    shape = (sum(column.width for column in columns),) if known else before.inputs.shape
+    return replace(before, inputs=replace(before.inputs, columns=columns, shape=shape))
 
 
 def _is_close(old: Scaling | None, new: Scaling | None) -> bool:

@@ -20,6 +20,10 @@ class Scaling(Struct, frozen=True, forbid_unknown_fields=True):
     deviation: tuple[Annotated[float, Meta(gt=0, le=1e300)], ...]
 
 
+WITHHELD = Scaling((0.0,), (1.0,))
+"""That of a column with too few values."""
+
+
 class Moments(Struct, frozen=True, forbid_unknown_fields=True):
     """What a scaling is made from, for each channel. Unlike scalings, they pool exactly."""
 

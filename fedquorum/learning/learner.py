@@ -1,9 +1,12 @@
 """One member's part in a round, done with PyTorch."""
 
+import dataclasses
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
+from msgspec.structs import replace
 
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
@@ -26,11 +29,14 @@ from fedquorum.learning.summary import check_gradable
 from fedquorum.learning.task import Task
 from fedquorum.learning.trainers import TRAINERS
 from fedquorum.protocol.genesis import Genesis
-from fedquorum.protocol.records import Figures
+from fedquorum.protocol.records import Figures, Spending
 from fedquorum.protocol.strategy import Strategy, resolve
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Metrics, Pace, Sealed, Trained
 from fedquorum.scoring.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from fedquorum.learning.private_training import Plan
 
 # A task's own metric sees the whole test set at once, up to so many output values.
 OUTPUTS_FOR_OWN_METRIC = 1 << 24
@@ -60,6 +66,10 @@ def check_learning(config: Config, task: Task, strategy: Strategy) -> None:
         raise InputError("the trainer scaffold needs every device to be invited in every round")
     for shard in task.shards.values() if strategy.needs_grades else ():
         check_gradable(shard)
+    if config.privacy.epsilon:
+        from fedquorum.learning.private_training import check_private
+
+        check_private(config, task, strategy)
 
 
 class TorchLearner:
@@ -97,6 +107,9 @@ class TorchLearner:
 
     def planned_samples(self, samples: int) -> int:
         training = self._genesis.training
+        if self._genesis.privacy:
+            plan = self._plan(samples)
+            return round(plan.steps * plan.lot)
         return Schedule.of(samples, training).processed * self._trainer.gradients_per_step(training)
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
@@ -166,7 +179,33 @@ class TorchLearner:
             assignment.state.round,
             schedule.steps,
         )
+        if self._genesis.privacy:
+            from fedquorum.learning.private_training import PrivateTraining
+
+            plan = self._plan(len(samples))
+            job = PrivateTraining(
+                **vars(dataclasses.replace(job, round_steps=plan.steps)),
+                plan=plan,
+                gain=plan.gain(self._genesis),
+                is_built_in=not self._config.task,
+            )
         learned = self._trainer.train(job, assignment, self._device)
         personal = self.evaluate_at_site(learned.personal) if learned.personal else {}
         metrics = {"personal_accuracy": personal["accuracy"]} if "accuracy" in personal else {}
-        return Trained(learned.update, learned.loss, learned.kept, metrics)
+        return Trained(
+            learned.update, learned.loss, learned.kept, metrics, self.spending(assignment)
+        )
+
+    def spending(self, assignment: Assignment) -> Spending | None:
+        """Once it has trained for the assignment."""
+        if not self._genesis.privacy:
+            return None
+        return self._plan(len(self._task.shard(self._device))).spending(assignment.trainings + 1)
+
+    def _plan(self, samples: int) -> "Plan":
+        from fedquorum.learning.private_training import Plan
+
+        agreed, own = self._genesis.privacy, self._config.privacy.epsilon
+        assert agreed and agreed.epsilon
+        stricter = replace(agreed, epsilon=min(agreed.epsilon, own or agreed.epsilon))
+        return Plan.of(stricter, self._genesis.training, samples)

@@ -68,6 +68,11 @@ class LocalTraining:
         gradients = torch.autograd.grad(loss, self.runner.parameters, materialize_grads=True)
         return loss.detach(), clipped(gradients, self.training.clip_norm)
 
+    def backward(self, batch: Batch) -> Tensor:
+        """The same, left on the parameters for an optimiser."""
+        (loss := self._loss(batch)).backward()
+        return loss
+
     def descend(self, start: Weights, pull: float = 0.0) -> float:
         """Run the task's optimiser on its loss plus pull / 2 * squared distance from `start`."""
         return self.run(start, lambda: self.step(pull))
@@ -134,7 +139,7 @@ class LocalTraining:
                 loss = torch.as_tensor(self.task.step(self.runner.model, optimizer, *batch))
             else:
                 optimizer.zero_grad()
-                (loss := self._loss(batch)).backward()
+                loss = self.backward(batch)
                 optimizer.step()
             return loss.detach()
 

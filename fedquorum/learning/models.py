@@ -33,7 +33,9 @@ def build_model(settings: Model, description: Description) -> nn.Module:
     if targets.scaling:
         layers.append(Unscale(targets.scaling))
     # Alone, ResNet-18 keeps the state dict of torchvision's own.
-    return nn.Sequential(*layers) if len(layers) > 1 else layers[0]
+    model = nn.Sequential(*layers) if len(layers) > 1 else layers[0]
+    # Narrow convolutions and their pooling are faster in this order; ResNet-18's are not.
+    return model if name == "resnet18" else model.to(memory_format=torch.channels_last)
 
 
 class ChannelsFirst(nn.Module):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,16 @@ from fedquorum.learning.evaluation import Metric, import_metrics
 from fedquorum.learning.fingerprints import digests
 from fedquorum.learning.kind import Kind, plain_kind
 from fedquorum.learning.losses import Loss, standardised_error
-from fedquorum.learning.nests import Nest
+from fedquorum.learning.nests import Nest, tensors
 from fedquorum.learning.optimizers import torch_optimizer
 from fedquorum.learning.partition import Rows, Split, add_label_noise, split_rows, strata_of
-from fedquorum.learning.samples import Samples
+from fedquorum.learning.samples import Fetch, Samples
 from fedquorum.learning.task_file import TaskFile, read_task_file, seeded
 from fedquorum.learning.user_data import UserSource, read_user_data
 from fedquorum.learning.user_task import Fitted
 from fedquorum.scoring.seeds import derive_seed
+
+ROWS_AT_ONCE = 64
 
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 """(trainable parameters) -> the optimiser."""
@@ -83,24 +85,25 @@ class Task:
     def test(self) -> Samples:
         return self.test_samples
 
-    def fingerprint(self, device: int) -> dict[str, str]:
-        """A digest of each part of the data that a device works with, by the part's name."""
-        parts = {
-            "training": self.shard(device),
-            "validation": self.validation(device),
-            "test": self.test(),
-        }
-        with _one_thread():
+    def fingerprints(self, devices: Iterable[int]) -> list[dict[str, str]]:
+        """For each: a digest of each part of the data that it works with, by the part's name."""
+        # Devices share their validation and test data.
+        known = cache(digests)
+
+        def of(device: int) -> dict[str, str]:
+            parts = {
+                "training": self.shard(device),
+                "validation": self.validation(device),
+                "test": self.test(),
+            }
             return {
                 f"{name} {side}": digest
                 for name, samples in parts.items()
-                for side, digest in zip(("inputs", "targets"), self._digests(samples), strict=True)
+                for side, digest in zip(("inputs", "targets"), known(samples), strict=True)
             }
 
-    @cached_property
-    def _digests(self) -> Callable[[Samples], tuple[str, str]]:
-        """Devices share their validation and test data."""
-        return cache(digests)
+        with _one_thread():
+            return list(map(of, devices))
 
 
 def load_task(
@@ -139,6 +142,11 @@ def _load(config: Config, agreed: Description | None, only_device: int | None) -
         plain = Samples(fetch, torch.from_numpy(rows), torch.from_numpy(labels))
         return replace(plain, read=user.read, uniform=user.uniform) if user else plain
 
+    # A task file may fit a constant, but it cannot tell classes apart without inputs.
+    must_vary = not user or (classes and user.uniform and not user.read)
+    if must_vary and _are_identical(fetch, np.concatenate([*split.shards.values()])):
+        problem = "all training samples have identical inputs, so nothing can be learnt"
+        raise file.error(problem) if file and user else InputError(problem)
     build_model = partial(_build_model, config, file, described, fetch(torch.arange(2)))
     model = build_model()
     loss: Loss = nn.functional.cross_entropy if classes else standardised_error(scaling)
@@ -216,6 +224,15 @@ def _build_model(
         return models.build_model(config.model, described)
 
 
+def _are_identical(fetch: Fetch, rows: Rows) -> bool:
+    first = tensors(fetch(torch.from_numpy(rows[:1])))
+    return len(rows) > 1 and all(
+        (each == one).all()
+        for some in torch.from_numpy(rows).split(ROWS_AT_ONCE)
+        for each, one in zip(tensors(fetch(some)), first, strict=True)
+    )
+
+
 def _read_source(config: Config, file: TaskFile | None, only_device: int | None) -> Source:
     data = config.data
     if file:
@@ -252,7 +269,10 @@ def _describe(
     split = split_rows(source.origins, strata_of(targets), config)
     if agreed:
         return agreed, targets, split
-    training = np.concatenate(list(split.shards.values()))
+    # The description is published, and a budget does not cover it.
+    training = np.concatenate(
+        split.validations if config.privacy.epsilon else [*split.shards.values()]
+    )
     if not (source.targets or meaning.classes):
         meaning = Targets(shape=meaning.shape, scaling=fit_scaling(targets, training))
     return Description(source.describe(training), meaning), targets, split

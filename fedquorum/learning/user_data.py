@@ -189,9 +189,14 @@ def _compare(file: TaskFile, parts: Sequence[_Survey]) -> None:
         repeats = sum(len(part.dataset) - len(part.fingerprints) for part in (one, other))
         if shared > SHARED_BY_CHANCE * (1 + repeats):
             raise file.error(
-                f"{one.dataset.call} and {other.dataset.call} share {shared} samples, which would "
-                "be both trained and scored on; split with a fixed seed, or return all data from "
-                "one data()"
+                f"{one.dataset.call} and {other.dataset.call} "
+                + (
+                    f"return the same {shared} samples; each call must return others, "
+                    "or return all data from one data()"
+                    if one.fingerprints == other.fingerprints
+                    else f"share {shared} samples, which would be both trained and scored on; "
+                    "split with a fixed seed, or return all data from one data()"
+                )
             )
 
 

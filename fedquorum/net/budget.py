@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 TRICKLE_BYTES_A_SECOND = 1 << 21
+LEAST_COST = 1024
+"""What a message or a request counts as, besides its bytes."""
 
 
 class Budget:

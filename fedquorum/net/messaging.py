@@ -4,23 +4,22 @@ from collections import Counter
 
 from fedquorum.chain.spec import Signer
 from fedquorum.errors import RuleError
-from fedquorum.net.budget import Budget
+from fedquorum.net.budget import LEAST_COST, Budget
 from fedquorum.net.routing import Audience, Route, Uplink
 from fedquorum.net.wire import STAMPED
 from fedquorum.protocol.encoding import decode, encode
 from fedquorum.protocol.messages import VOTES, Kind, Signed
 
-VALIDATORS_ONLY = frozenset((*VOTES, Kind.ATTESTATION, Kind.APPROVAL, Kind.RECEIPT, Kind.BLOCK))
+VALIDATORS_ONLY = frozenset((*VOTES, Kind.ATTESTATION, Kind.RECEIPT, Kind.HOLDING, Kind.BLOCK))
 # These count only at their own height.
-HEIGHT_BOUND = VALIDATORS_ONLY - {Kind.BLOCK} | {Kind.UPDATE, Kind.LATE_UPDATE}
+HEIGHT_BOUND = VALIDATORS_ONLY - {Kind.BLOCK} | {Kind.UPDATE, Kind.LATE_UPDATE, Kind.APPROVAL}
 STAMPS_PER_SECOND = 100_000
 REQUESTS_PER_SECOND = 1000
 HEIGHTS_AHEAD = 2
-LEAST_COST = 1024
 
 
 class Messaging:
-    def __init__(self, host: Uplink, signer: Signer, blob_size: int) -> None:
+    def __init__(self, host: Uplink, signer: Signer) -> None:
         self._host = host
         self._signer = signer
         self._spec = signer.spec
@@ -30,8 +29,7 @@ class Messaging:
         self._second = 0
         self._early: dict[tuple[bytes, int], Signed] = {}
         self._early_bytes: Counter[int] = Counter()
-        self._early_limit = blob_size + 3 * self._spec.limits.message
-        self._blob_size = blob_size
+        self._early_limit = 3 * self._spec.limits.message
         self.budget = Budget(host.awake, self._needs_per_block)
         self._counts = [0, 0, 0, 0]
         self.dropped: Counter[str] = Counter()
@@ -49,8 +47,8 @@ class Messaging:
     def _needs_per_block(self, peer: int) -> int:
         """With two blocks a round, this pays for everything twice."""
         spec = self._spec
-        blobs = len(spec.genesis.members) + 1 if peer in spec.validators else 2
-        return blobs * (LEAST_COST + self._blob_size) + 2 * spec.limits.certified
+        headers = len(spec.genesis.members) if peer in spec.validators else 0
+        return 2 * (headers * LEAST_COST + spec.limits.certified)
 
     def send(
         self,
@@ -139,9 +137,8 @@ class Messaging:
         self._early_bytes.clear()
         return held
 
-    def take_counts(self) -> tuple[int, int, int, int, dict[str, int]]:
+    def take_counts(self) -> tuple[list[int], dict[str, int]]:
         """Messages and bytes sent, the same received, and those dropped, since the last call."""
-        sent, bytes_sent, received, bytes_received = self._counts
-        dropped, self._counts = dict(self.dropped), [0, 0, 0, 0]
+        counts, dropped, self._counts = self._counts, dict(self.dropped), [0, 0, 0, 0]
         self.dropped.clear()
-        return sent, bytes_sent, received, bytes_received, dropped
+        return counts, dropped

@@ -32,3 +32,27 @@ class Uplink(Protocol):
 
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
         """Publish without any promise of delivery. A member in `via` prefers its usual broker."""
+
+
+class Transfer(Protocol):
+    @property
+    def moved(self) -> int:
+        """How far into the blob it has come, in bytes."""
+
+    def cancel(self) -> None:
+        """It may still report its end."""
+
+
+Done = Callable[[bool], None]
+
+
+class Carrier(Uplink, Protocol):
+    """Moves blobs to and from validators, apart from all messages."""
+
+    def download(
+        self, source: int, blob: str, size: int, after: Transfer | None, done: Done
+    ) -> Transfer:
+        """Store a blob, going on where `after` ended. It fails unless the whole has its hash."""
+
+    def upload(self, target: int, blob: str, rate: float, done: Done) -> Transfer:
+        """At most `rate` bytes a second. It moves none if the target has no need of them."""

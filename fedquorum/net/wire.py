@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fedquorum.protocol.encoding import Hash, Natural, Record
-from fedquorum.protocol.limits import CHUNKS_PER_REQUEST, MARK_BYTES
+from fedquorum.protocol.encoding import Natural, Record
+from fedquorum.protocol.limits import MARK_BYTES
 from fedquorum.protocol.messages import Kind
 
 Mark = Annotated[bytes, Meta(min_length=MARK_BYTES, max_length=MARK_BYTES)]
@@ -40,19 +40,7 @@ class Blocks(Record, frozen=True):
     """Each as its protocol encodes it."""
 
 
-class ChunksWanted(Stamped, frozen=True):
-    blob: Hash
-    indices: Annotated[tuple[Natural, ...], Meta(max_length=CHUNKS_PER_REQUEST)]
-
-
-class Chunk(Record, frozen=True):
-    blob: Hash
-    index: Natural
-    data: bytes
-
-
 STAMPED: dict[Kind, type[Stamped]] = {
     Kind.STATUS: Status,
     Kind.BLOCKS_WANTED: BlocksWanted,
-    Kind.CHUNKS_WANTED: ChunksWanted,
 }

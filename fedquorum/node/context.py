@@ -8,17 +8,21 @@ from typing import TypeVar
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import Signer
 from fedquorum.config.network import Network
+from fedquorum.errors import RunError
 from fedquorum.net.blobs import Blobs
+from fedquorum.net.downloads import Downloads
 from fedquorum.net.messaging import Messaging
-from fedquorum.net.transfers import Transfers
+from fedquorum.net.patience import Patience
 from fedquorum.node.events import Evidence, Phase, Span
 from fedquorum.node.host import Host
+from fedquorum.node.privacy_budget import PrivacyBudget
 from fedquorum.node.sync.presence import Presence
 from fedquorum.node.timing import Timing
-from fedquorum.protocol.encoding import decode, encode
+from fedquorum.protocol.amendments import Amendment
+from fedquorum.protocol.encoding import encode
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.records import UpdateHeader
-from fedquorum.protocol.round import BlobSource, Round, check_header
+from fedquorum.protocol.round import BlobSource, Round, changed_model, check_header
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Learner
@@ -38,6 +42,9 @@ class Options:
     pruned_through: int = 0
     has_own_test: bool = False
     """Whether its test data is its own. If not, it tests only the last model on its part."""
+    approved: Callable[[Ledger], Iterable[Amendment]] | None = None
+    """The changes of the members that its operator has approved so far."""
+    budget: PrivacyBudget | None = None
 
     @property
     def tests_only_its_site(self) -> bool:
@@ -55,41 +62,48 @@ class Context:
         strategy: Strategy,
         learner: Learner,
         options: Options,
-        initial_model: bytes,
     ) -> None:
         self.host = host
         self.signer = signer
         self.index = signer.index
-        self.spec = ledger.spec
+        self.spec = signer.spec
+        """A node serves one epoch, and is then made anew with its new peers."""
         self.ledger = ledger
         self.blobs = blobs
         self.strategy = strategy
         self.learner = learner
-        self.blob_size = len(initial_model)
-        """The layout fixes it, for every model and well-formed update."""
         self.options = options
         self.timing = Timing(options.network)
-        self.messaging = Messaging(host, signer, self.blob_size)
+        self.messaging = Messaging(host, signer)
         self.presence = Presence(host, options.network, self.index)
-        self.transfers = Transfers(
-            host,
-            self.messaging,
-            self.timing.backoff,
-            blobs,
-            self.blob_size,
-            self.spec.genesis.constants.chunk_bytes,
-        )
+        self.downloads = Downloads(host, self.timing.backoff)
+        # An upload that is given up cannot be carried on elsewhere, so it gets longer.
+        self.upload_patience = Patience(host.awake, 2 * self.timing.retry)
+        self.receipts_due = self.timing.retry
+        """Seconds after which a device tries elsewhere. They follow what its last update took."""
+        self._making: set[str] = set()
         self.to_self: deque[Signed] = deque()
         """Messages from one of this node's roles to the other."""
         self.after_event: Callable[[], None] = lambda: None
         self._reported: set[tuple[int, str]] = set()
         self.round = self.new_round()
-        blobs.put(initial_model)
 
     @property
     def is_over(self) -> bool:
-        """Whether the chain is complete, and this node asks for no more rounds."""
-        return self.ledger.finished and not self.wants_more
+        """Whether no block is left for this node to work on."""
+        return self.is_complete or self.is_outdated
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ledger.is_complete_for(self.options.rounds)
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.ledger.spec.first_height > self.spec.first_height
+
+    @property
+    def has_left(self) -> bool:
+        return self.signer.key.address not in self.ledger.spec.ids
 
     @property
     def wants_more(self) -> bool:
@@ -100,17 +114,19 @@ class Context:
         return self.ledger.chain_state.unawaited(self.spec.genesis.constants)
 
     def new_round(self) -> Round:
-        source = BlobSource(self.weights, self.blob_size)
-        return Round(self.spec.genesis, self.ledger.state, self.strategy, source)
+        source = BlobSource(self.blobs.mapped, self.blobs.put)
+        return Round(self.ledger.spec.genesis, self.ledger.state, self.strategy, source)
 
     def deadline_seconds(self) -> float:
         """For the updates of the present round."""
         planned = self.learner.planned_samples
-        return self.timing.deadline(self.spec.genesis, self.ledger.state, planned, self.blob_size)
+        return self.timing.deadline(
+            self.spec.genesis, self.ledger.state, planned, self.spec.sizes.update
+        )
 
     def header_of(self, message: Signed) -> UpdateHeader:
         """Read an update's header, which must belong to the present round."""
-        header = decode(message.body, UpdateHeader)
+        header = UpdateHeader.of(message.body)
         check_header(self.spec.genesis, self.ledger.state, message.sender, header)
         return header
 
@@ -138,15 +154,46 @@ class Context:
         silent = self.presence.silent(others)
         return sorted((other for other in others if other != self.index), key=silent.__contains__)
 
-    def obtain(self, hashes: Iterable[str | None]) -> bool:
-        """Whether these blobs are all here. Those that are not get fetched."""
-        missing = [blob for blob in hashes if blob and blob not in self.blobs]
+    def obtain(self, models: Iterable[str | None]) -> bool:
+        """Whether these are all here. Those that are not get made or fetched."""
+        missing = [blob for blob in models if blob and blob not in self.blobs]
         for blob in missing:
-            self.transfers.want(blob, self.other_validators())
+            if not (blob in self._making or self._obtain_by_change(blob)):
+                self.downloads.want(blob, self.spec.sizes.model, self.other_validators())
         return not missing
 
+    def obtain_updates(self, updates: Iterable[str], wait: float = 0.0) -> bool:
+        missing = [blob for blob in updates if blob not in self.blobs]
+        for blob in missing:
+            self.downloads.want(blob, self.spec.sizes.update, self.other_validators(), wait)
+        return not missing
+
+    def make(self, models: Iterable[str], job: Callable[[], object]) -> None:
+        """The job stores these models, which are not fetched meanwhile."""
+        coming = set(models) - self._making
+        self._making |= coming
+        self.work(job, lambda _: self._making.difference_update(coming))
+
+    def _obtain_by_change(self, model: str) -> bool:
+        """A change is a quarter of a model. False if that way is closed."""
+        state, blobs, validators = self.ledger.state, self.blobs, self.other_validators()
+        if not (model == state.model and state.change and (state.previous_model or "") in blobs):
+            return False
+        if state.change not in blobs:
+            self.downloads.want(state.change, self.spec.sizes.update, validators)
+            return self.downloads.refusals(state.change) < 2 * len(validators)
+        parts = blobs.mapped(state.previous_model or ""), blobs.mapped(state.change)
+
+        def apply() -> None:
+            if blobs.put(changed_model(self.spec.genesis, *parts)) != model:
+                raise RunError(f"the change of round {state.round - 1} does not give its model")
+
+        self.downloads.cancel(model)
+        self.make([model], apply)
+        return True
+
     def weights(self, blob_hash: str) -> Weights:
-        return Weights.from_blob(self.blobs.get(blob_hash))
+        return Weights.from_blob(self.blobs.mapped(blob_hash))
 
     def record_span(self, round_number: int, phase: Phase, start: float) -> float:
         """Log a phase that ends now, and return the time."""

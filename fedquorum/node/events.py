@@ -10,9 +10,11 @@ from typing import Literal
 import msgspec
 
 from fedquorum.chain.blocks import Block, round_of
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.errors import InputError
-from fedquorum.protocol.constants import Constants
+from fedquorum.protocol.amendments import Amendment
 from fedquorum.protocol.records import Standing
+from fedquorum.protocol.settlement import far_off
 
 LONGEST_LINE = 1 << 22
 
@@ -74,9 +76,13 @@ class Settled(Entry, frozen=True):
     passed_over: tuple[int, ...] = ()
     """The validators that lead only after all others."""
     unawaited: tuple[int, ...] = ()
+    far_off: tuple[int, ...] = ()
+    """The validators whose attestations are far from the others'."""
+    changes: tuple[str, ...] = ()
+    """Of the members, from the next round on, in words."""
 
     @classmethod
-    def of(cls, block: Block, constants: Constants) -> "Settled":
+    def of(cls, block: Block, after: ChainSpec) -> "Settled":
         assert block.settlement
         standings = [outcome.standing for outcome in block.settlement.outcomes]
         selected = standings.count(Standing.SELECTED)
@@ -91,7 +97,9 @@ class Settled(Entry, frozen=True):
             selected,
             block.settlement.vetoed,
             tuple(state.passed_over),
-            tuple(sorted(state.unawaited(constants))),
+            tuple(sorted(state.unawaited(after.genesis.constants))),
+            tuple(far_off({v: each.figures for v, each in block.attestations().items()})),
+            tuple(after.changes_in_words) if after.first_height > block.height else (),
         )
 
 
@@ -126,6 +134,13 @@ class Evidence(Entry, frozen=True):
     messages: tuple[str, str]
 
 
+class Approved(Entry, frozen=True):
+    """A member has signed a change of the members for this round's seal."""
+
+    member: int
+    amendment: Amendment
+
+
 class Silent(Entry, frozen=True):
     """The members that this validator does not hear, each time that they change."""
 
@@ -141,7 +156,7 @@ class Waiting(Entry, frozen=True):
 
 
 class Traffic(Entry, frozen=True):
-    """Counts since the last such entry. A broadcast is one sent message."""
+    """Counts since the last such entry. A broadcast is one sent message, and so is a blob."""
 
     messages_sent: int
     bytes_sent: int
@@ -161,6 +176,7 @@ Event = (
     | Rejected
     | Refused
     | Evidence
+    | Approved
     | Silent
     | Waiting
     | Traffic

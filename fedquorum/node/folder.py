@@ -1,10 +1,12 @@
 """The run folder. It holds no usable key and no sample, so all of it can be handed to an auditor.
 
 run.json              the format version, and whether the run was live or simulated
-config.toml           the resolved config
+config.toml           the resolved config, without the folders of its paths
 task.json             how the data was encoded
 private.enc           of a local run: its keys and its user's config, encrypted
 genesis.json          in format 1, also genesis-2.json... for each extension
+ended.json            once the run has ended: whether it failed, and why
+spent/                of a local run with a privacy budget: how much each device has spent
 blobs/                the initial model and the frozen tensors
 nodes/INDEX/          chain.sqlite, blobs/ and events.jsonl of each node that ran here
 """
@@ -27,7 +29,7 @@ import msgspec
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
-from fedquorum.config.loading import load_config, to_toml
+from fedquorum.config.loading import load_config, to_public_toml
 from fedquorum.config.settings import Config
 from fedquorum.errors import DamageError, InputError, RuleError, RunError
 from fedquorum.files import write_durably
@@ -81,7 +83,8 @@ class RunFolder:
             raise InputError(f"{path} holds no fedquorum run: it has no run.json")
         try:
             self.manifest = msgspec.json.decode(read_bounded(path / "run.json"), type=Manifest)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            self.written = (path / "run.json").stat().st_ctime_ns
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError) as error:
             raise InputError(f"{path / 'run.json'} is damaged: {error}") from None
         if not 1 <= self.manifest.format <= FORMAT:
             raise InputError(
@@ -110,7 +113,7 @@ class RunFolder:
             folder.path.mkdir(exist_ok=True)
             with Store(folder.chain) as store:
                 mark_first_start(store)
-        write_durably(path / "config.toml", to_toml(config).encode())
+        write_durably(path / "config.toml", to_public_toml(config).encode())
         write_durably(path / "task.json", as_json(description))
         write_durably(_genesis_path(path, 1), spec.documents[0])
         for name, content in (files or {}).items():
@@ -124,7 +127,23 @@ class RunFolder:
 
     @cached_property
     def spec(self) -> ChainSpec:
-        return read_spec(self.path)
+        """The latest epoch that a chain here has reached. `follow` looks again."""
+        return self._latest(read_spec(self.path))
+
+    def follow(self) -> None:
+        self.spec = self._latest(self.spec)
+
+    def _latest(self, spec: ChainSpec) -> ChainSpec:
+        here = {int(path.name) for path in self.path.glob("nodes/[0-9]*") if path.name.isdecimal()}
+        # A party's folder holds its own chain only, which may be a device's or a newcomer's.
+        chosen = here.intersection(spec.validators) or here
+        while chosen:
+            for folder in map(self.node, sorted(chosen)):
+                with suppress(InputError), Store(folder.chain, read_only=True) as store:
+                    spec = max(spec, store.epoch(spec), key=lambda each: each.first_height)
+            here = here - chosen
+            chosen = here.intersection(spec.validators)
+        return spec
 
     def config(self) -> Config:
         """The saved config. It can name Python files: only the user's own config may run them."""
@@ -143,7 +162,7 @@ class RunFolder:
             raise RunError(f"{self.path} was moved or deleted while the run was going")
 
     def save_config(self, config: Config) -> None:
-        write_durably(self.path / "config.toml", to_toml(config).encode())
+        write_durably(self.path / "config.toml", to_public_toml(config).encode())
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_durably(self.path / "run.json", as_json(manifest))
@@ -169,7 +188,22 @@ class RunFolder:
 
     def validators(self) -> list[NodeFolder]:
         """The validators whose chain is here. A simulated run has one, for all its members."""
-        return [folder for folder in map(self.node, self.spec.validators) if folder.chain.exists()]
+        ever = sorted({each for epoch in self.spec.epochs() for each in epoch.validators})
+        if self.manifest.mode == "simulated":
+            return [folder for folder in [self.node(0)] if folder.chain.exists()]
+        return [
+            each for each in map(self.node, ever) if each.chain.exists() and self._validates(each)
+        ]
+
+    def _validates(self, folder: NodeFolder) -> bool:
+        """At its last block, as one that was removed does, and one that was demoted does not."""
+        if not self.spec.amendments:
+            return True
+        try:
+            with Store(folder.chain, read_only=True) as store:
+                return folder.index in self.spec.at(store.height).validators
+        except DamageError:
+            return folder.index in self.spec.validators
 
     def longest_chain(self) -> Store:
         """The validator's copy that has come furthest, read-only. The caller closes it."""

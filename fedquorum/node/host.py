@@ -3,13 +3,20 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from fedquorum.net.routing import Uplink
+from fedquorum.net.access import Access
+from fedquorum.net.routing import Carrier
 from fedquorum.node.events import Event
 
 Result = TypeVar("Result")
 
 
-class Host(Uplink, Protocol):
+class Host(Carrier, Protocol):
+    def serve(self, access: Access, on_put: Callable[[str], None]) -> None:
+        """Open a validator's blob service."""
+
+    def take_counts(self) -> list[int]:
+        """Blobs and their bytes sent, and the same received, since the last call."""
+
     def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         """Run `job` off the node's thread, after the jobs before it."""
 

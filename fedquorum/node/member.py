@@ -16,7 +16,7 @@ from fedquorum.node.events import Event, EventWriter, Started
 from fedquorum.node.folder import RunFolder
 from fedquorum.node.node import Node
 from fedquorum.node.process import ProcessHost, Wiring
-from fedquorum.node.rpc import rpc_over
+from fedquorum.node.rpc import rpc_over, rpc_without_updates
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.work import Learner
 
@@ -35,12 +35,14 @@ class NodeSetup:
     host_type: type[ProcessHost] = ProcessHost
     observe: Callable[[Event], None] = lambda _: None
     """Sees each event once it is logged."""
+    is_successor: bool = False
+    """Whether it takes over from the member's node of the epoch before."""
 
 
-def run_member(setup: NodeSetup) -> None:
-    """Run one member until the chain is complete."""
+def run_member(setup: NodeSetup) -> bool:
+    """Run one member through the signer's epoch. Returns whether it goes on in another."""
     run, signer, options = setup.run, setup.signer, setup.options
-    spec, folder = run.spec, run.node(signer.index)
+    spec, folder = signer.spec, run.node(signer.index)
     try:
         folder.path.mkdir(exist_ok=True)
         with Store(folder.chain) as store, closing(EventWriter(folder.events)) as log:
@@ -51,21 +53,19 @@ def run_member(setup: NodeSetup) -> None:
 
             machine = Evm(spec, store) if signer.index in spec.validators else None
             ledger = Ledger(spec, store, machine)
-            initial_model = run.blobs.get(spec.genesis.start.model)
-            host = setup.host_type(signer, options.network, setup.wiring, record)
-            host.connect(cache(lambda: rpc_over(run, Store(folder.chain, read_only=True))))
-            record(Started(ledger.state.round, host.now(), os.getpid()))
+            folder.blobs.drop_partial()
+            if (first := spec.genesis.start.model) not in folder.blobs:
+                folder.blobs.put(run.blobs.get(first), first)
+            host = setup.host_type(signer, options.network, setup.wiring, folder.blobs, record)
+            rpc = rpc_without_updates if options.standalone else rpc_over
+            host.connect(cache(lambda: rpc(run, Store(folder.chain, read_only=True))))
+            if not setup.is_successor:
+                record(Started(ledger.state.round, host.now(), os.getpid()))
             context = Context(
-                host,
-                signer,
-                ledger,
-                folder.blobs,
-                setup.strategy,
-                setup.learner,
-                options,
-                initial_model,
+                host, signer, ledger, folder.blobs, setup.strategy, setup.learner, options
             )
-            host.run(setup.node_type(context))
+            host.run(node := setup.node_type(context))
+            return node.goes_on
     except OSError as error:
         if error.errno in DISK_ERRORS:
             raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None

@@ -1,19 +1,24 @@
 """One member of the network, as a state machine: all its I/O and time come from its host."""
 
+from functools import partial
+from itertools import islice, pairwise
+from operator import add
 from typing import ClassVar
 
 from fedquorum.chain.blocks import Block, Certified, round_of
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.validity import validate_block
 from fedquorum.errors import RuleError
+from fedquorum.net.access import Access
 from fedquorum.net.messaging import HEIGHT_BOUND
 from fedquorum.net.routing import Audience
 from fedquorum.net.wire import Status
+from fedquorum.node.approvals import send_approvals
 from fedquorum.node.context import Context
 from fedquorum.node.device import Device
 from fedquorum.node.events import Committed, Settled, Traffic
 from fedquorum.node.site_test import SiteTest
-from fedquorum.node.sync.catchup import Backfill, Catchup
+from fedquorum.node.sync.catchup import Backfill, Catchup, blobs_of
 from fedquorum.node.sync.heartbeat import Heartbeat
 from fedquorum.node.validator.attendance import Attendance
 from fedquorum.node.validator.evaluation import Evaluation
@@ -31,12 +36,20 @@ class Node:
     sealing_type: ClassVar[type[Sealing]] = Sealing
     settling_type: ClassVar[type[Settling]] = Settling
     validator_type: ClassVar[type[Validator]] = Validator
+    access_type: ClassVar[type[Access]] = Access
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self._validates = context.index in context.spec.validators
         self._catchup = Catchup(context)
-        self._backfill = Backfill(context) if self._validates else None
+        self._access = self.access_type(
+            context.spec,
+            context.blobs,
+            context.host.awake,
+            context.downloads.is_coming,
+            self._catchup.blocks_for,
+        )
+        self._backfill = Backfill(context, self._access) if self._validates else None
         self._recovery = Recovery(context) if self._validates else None
         self._evaluation = Evaluation(context) if self._validates else None
         self._attendance = Attendance(context) if self._validates else None
@@ -48,23 +61,34 @@ class Node:
         self._validator: Validator | None = None
         self._height = 0
         """The height that the two roles above were made for."""
-        self._finished = self._has_new_blob = False
+        self._finished = False
         self._leave_by = float("inf")
         self.done = False
-        """Whether the node has the last block and nobody needs it any more."""
+        """Whether the node has the last block of its epoch, and nobody needs it any more."""
+        self._history = set() if self._validates else _history_of(context)
         context.after_event = self._advance
-        context.transfers.on_arrival = self._blob_arrived
+        context.downloads.on_arrival = partial(self._blob_arrived, is_upload=False)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether its member needs a new node, for the next epoch."""
+        context = self.context
+        return context.is_outdated and not (context.is_complete or context.has_left)
 
     def start(self) -> None:
+        if budget := self.context.options.budget:
+            budget.catch_up(self.context.ledger.store, self.context.spec.genesis.start.invited)
+        if self._validates:
+            self.context.host.serve(self._access, partial(self._blob_arrived, is_upload=True))
         self._advance()
         self._heartbeat.start()
 
-    def receive(self, data: bytes) -> None:
+    def receive(self, data: bytes, is_last: bool = True) -> None:
+        """Of messages that wait together, only the last has the node look at what it can do."""
         if message := self.context.messaging.admit(data, self.context.ledger.height):
             self._handle(message)
-            # Most messages only ask for an answer, or add a chunk to a blob that is not yet whole.
-            if message.kind not in (Kind.CHUNK, Kind.CHUNKS_WANTED) or self._has_new_blob:
-                self._advance()
+        if is_last or self._height != self.context.ledger.height:
+            self._advance()
 
     def _handle(self, message: Signed) -> None:
         try:
@@ -81,17 +105,12 @@ class Node:
                 self._hand_to_roles(message)
             elif message.height >= height:
                 context.messaging.hold(message, height)
-        elif kind is Kind.CHUNK:
-            if not context.transfers.take_chunk(message) and message.height > self._height:
-                context.messaging.hold(message, height)
-        elif kind is Kind.CHUNKS_WANTED:
-            context.transfers.serve(message)
         elif kind is Kind.STATUS:
             self._take_status(message)
         elif kind is Kind.BLOCK:
             for certified in self._catchup.next_blocks(message):
                 self._commit(certified)
-        elif self._validates:
+        elif self._validates or self._history:
             self._catchup.send_blocks(message.sender, message.height)
 
     def _hand_to_roles(self, message: Signed) -> None:
@@ -117,16 +136,17 @@ class Node:
         stage = self._validator and self._validator.stage
         return stage if isinstance(stage, Sealing) else None
 
-    def _blob_arrived(self, blob: str) -> None:
-        self._has_new_blob = True
+    def _blob_arrived(self, blob: str, is_upload: bool) -> None:
+        self.context.downloads.cancel(blob)
         if self._sealing and self._height == self.context.ledger.height:
-            self._sealing.blob_arrived(blob)
+            self._sealing.blob_arrived(blob, is_upload)
         if self._attendance:
             self._attendance.blob_arrived(blob)
+        self._advance()
 
     def _advance(self) -> None:
         """Do all that the last event made possible."""
-        context, self._has_new_blob = self.context, False
+        context = self.context
         while True:
             if self._height != context.ledger.height:
                 self._begin_height()
@@ -142,10 +162,12 @@ class Node:
                     break
         if self._backfill and not self._backfill.done:
             self._backfill.poll()
-        if self._evaluation:
+        # Tests are only for the log, so they wait until the update is handed in.
+        has_submitted = bool(self._device and self._device.has_submitted)
+        if self._evaluation and (has_submitted or not self._device):
             self._evaluation.poll()
         if self._site_test:
-            self._site_test.poll(bool(self._device and self._device.has_submitted))
+            self._site_test.poll(has_submitted)
         if context.is_over:
             self._wind_down()
 
@@ -154,19 +176,24 @@ class Node:
         sealing = self._sealing if self._height == ledger.height - 1 else None
         self._height, self._validator, self._finished = ledger.height, None, False
         context.messaging.budget.blocks = ledger.height
+        self._access.begin_height(ledger.height)
         if self._device and not self._device.goes_on():
             self._device = None
-        wanted = self._device.blobs if self._device else set()
+        own = self._device.blobs if self._device else set()
+        wanted = {*own, *ledger.state.blobs, ledger.state.change}
         if self._attendance and self._backfill and self._evaluation:
             self._attendance.begin_height()
             self._evaluation.begin_height()
             wanted |= self._attendance.blobs | self._backfill.active
-        context.transfers.cancel_all_but(wanted)
+            wanted |= {header.update for header in ledger.sealed.values()}
+        context.downloads.cancel_all_but(wanted)
         if context.is_over:
             linger = context.timing.network.linger
             self._leave_by = context.host.awake() + linger
             context.later(linger)
             return
+        if ledger.sealing:
+            send_approvals(context, lambda: not self._backfill or self._backfill.done)
         if ledger.sealing and context.index in ledger.state.invited:
             self._device = self._device or self.device_type(context)
         if self._recovery and self._attendance:
@@ -174,13 +201,12 @@ class Node:
             stage = (
                 self.sealing_type(context)
                 if ledger.sealing
-                else self.settling_type(context, sealing, self._attendance, voting)
+                else self.settling_type(context, sealing, self._attendance, self._access, voting)
             )
             self._validator = self.validator_type(context, stage, voting, self._commit)
         elif ledger.sealing:
             # Validators keep the history; a device needs only what it trains from and hands in.
-            own = self._device.blobs if self._device else ()
-            context.blobs.keep_only({ledger.state.model, ledger.state.previous_model, *own})
+            context.blobs.keep_only(wanted | self._history)
 
     def _commit(self, certified: Certified, execution: Execution | None = None) -> None:
         context, block = self.context, certified.block
@@ -189,7 +215,10 @@ class Node:
         execution = execution or validate_block(context.ledger, block)
         if isinstance(stage, Settling):
             stage.store_model(block)
+        change = context.ledger.state.change
         context.ledger.append(certified, execution)
+        if change and change != context.ledger.state.change:
+            context.blobs.drop(change)
         if block.settlement:
             context.round = context.new_round()
         now = context.host.now()
@@ -199,6 +228,8 @@ class Node:
             )
         context.host.record(Committed(round_number, block.height, certified.commits[0].view, now))
         self._heartbeat.note_progress()
+        if budget := context.options.budget:
+            budget.note(block)
         if self._backfill:
             self._backfill.add(block)
         if block.settlement:
@@ -206,11 +237,15 @@ class Node:
 
     def _end_round(self, block: Block, is_news: bool) -> None:
         context = self.context
-        if is_news and len(context.spec.validators) < len(context.spec.genesis.members):
+        if is_news and len(context.spec.validators) < len(context.spec.ids):
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
-        context.host.record(Traffic(round_of(block.height), *context.messaging.take_counts()))
+        counts, dropped = context.messaging.take_counts()
+        sent, bytes_sent, received, bytes_received = map(add, counts, context.host.take_counts())
+        context.host.record(
+            Traffic(round_of(block.height), sent, bytes_sent, received, bytes_received, dropped)
+        )
         if is_news or (context.options.standalone and not self._validates):
-            context.host.record(Settled.of(block, context.spec.genesis.constants))
+            context.host.record(Settled.of(block, context.ledger.spec))
         if is_news and block.settlement:
             last = context.options.rounds if context.wants_more else context.ledger.last_round
             limit = min(context.timing.network.barren_limit, last)
@@ -233,12 +268,29 @@ class Node:
             return
         has_all = not self._backfill or self._backfill.done
         has_all &= not self._site_test or self._site_test.is_done
+        has_all |= self.goes_on or context.has_left
         if not self._finished and (overdue or has_all):
             self._finished = True
             self._heartbeat.announce_end()
-        members = range(len(context.spec.genesis.members)) if self._validates else ()
+            if context.is_complete and not self._validates:
+                context.blobs.keep_only({context.ledger.state.model, *self._history})
+        members = self._served() if self._validates and not self.goes_on else ()
         done = context.presence.finished_at | {context.index: self._height}
         lagging = [member for member in members if done.get(member, 0) < self._height]
         # Across hosts, a silent member may only be cut off, and nobody would serve it later.
         gone = () if context.options.standalone else context.presence.silent(lagging)
         self.done = self._finished and (overdue or len(gone) == len(lagging))
+
+    def _served(self) -> list[int]:
+        """One that leaves may hold the only certificate, which those who stay must get."""
+        context, latest = self.context, self.context.ledger.spec
+        staying = (member for key, member in context.spec.ids.items() if key in latest.ids)
+        return [each for each in staying if context.is_complete or each in context.spec.validators]
+
+
+def _history_of(context: Context) -> set[str | None]:
+    """The blobs that a device has from its time as a validator, which it keeps."""
+    steps = pairwise(context.spec.epochs())
+    ended = next((new.first_height for new, old in steps if context.index in old.validators), 1)
+    blocks = islice(context.ledger.store.blocks(), ended - 1)
+    return {blob for certified in blocks for blob in blobs_of(certified.block)}

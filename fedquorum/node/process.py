@@ -1,7 +1,8 @@
-"""A node in an operating-system process, on three threads.
+"""A node in an operating-system process, on four threads.
 
-The main thread runs the node, with its EVM and its disk. The network thread runs the MQTT clients
-and the broker, so nothing slow can cost a keep-alive. The worker trains and measures.
+The main thread runs the node, with its EVM and its chain. One thread runs the MQTT clients and the
+broker, so nothing slow can cost a keep-alive. One moves blobs. The worker trains, measures and
+aggregates.
 """
 
 import asyncio
@@ -20,9 +21,14 @@ from fedquorum.chain.rpc import http
 from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.chain.spec import Signer
 from fedquorum.config.network import Network
+from fedquorum.net.access import Access
+from fedquorum.net.blobs import BlobFolder
+from fedquorum.net.budget import LEAST_COST
+from fedquorum.net.endpoint import Endpoint
+from fedquorum.net.http.plane import BlobPlane
 from fedquorum.net.mqtt.broker import MemberBroker
-from fedquorum.net.mqtt.transport import Endpoint, Transport
-from fedquorum.net.routing import Audience, Route
+from fedquorum.net.mqtt.transport import Transport
+from fedquorum.net.routing import Audience, Done, Route, Transfer
 from fedquorum.node.clock import TICK_SECONDS, AwakeClock
 from fedquorum.node.events import Event
 from fedquorum.node.node import Node
@@ -30,7 +36,9 @@ from fedquorum.node.node import Node
 Result = TypeVar("Result")
 
 UNREAD_BYTES = 1 << 28
-LEAST_COST = 1024
+MESSAGES_AT_ONCE = 32
+# A device's message comes through several brokers at once. One that is repeated comes later.
+ECHO_SECONDS = 0.1
 CONNECT_SECONDS = 5.0
 FLUSH_SECONDS = 2.0
 # The embedded broker needs a moment to pass on what was published last.
@@ -39,10 +47,12 @@ BROKER_PARTING_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Wiring:
-    """Where the brokers are, and the socket of this node's own if it embeds one."""
+    """Where each validator's broker and blob service are, and the sockets of this node's own."""
 
-    endpoints: Sequence[Endpoint]
+    brokers: Sequence[Endpoint]
+    blob_services: Sequence[Endpoint]
     listener: socket.socket | None = None
+    blob_listener: socket.socket | None = None
     listener_tls: ssl.SSLContext | None = None
     also_hears: Sequence[Audience] = ()
     rpc_listener: socket.socket | None = None
@@ -50,7 +60,12 @@ class Wiring:
 
 class ProcessHost:
     def __init__(
-        self, signer: Signer, network: Network, wiring: Wiring, record: Callable[[Event], None]
+        self,
+        signer: Signer,
+        network: Network,
+        wiring: Wiring,
+        blobs: BlobFolder,
+        record: Callable[[Event], None],
     ) -> None:
         self.record = record
         self._signer = signer
@@ -59,13 +74,16 @@ class ProcessHost:
         self._epoch = time.time() - time.monotonic()
         self._clock = AwakeClock()
         self._loop = asyncio.new_event_loop()
-        self._inbox: SimpleQueue[bytes | Callable[[], None]] = SimpleQueue()
+        self._inbox: SimpleQueue[bytes | Callable[[], object]] = SimpleQueue()
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         # Each counter has one writing thread, so they need no lock.
         self._delivered = self._read = self._overflowed = 0
+        self._echoes, self._echoes_until = set[int](), 0.0
         self.transport = Transport(
-            signer.spec, signer.index, wiring.endpoints, self._deliver, wiring.also_hears
+            signer.spec, signer.index, wiring.brokers, self._deliver, wiring.also_hears
         )
+        services = dict(zip(signer.spec.validators, wiring.blob_services, strict=True))
+        self._blobs = BlobPlane(signer, services, blobs, self.transport.is_up, self._post)
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
@@ -90,6 +108,21 @@ class ProcessHost:
     def send(self, to: Audience | int, data: bytes, via: Route | int = Route.USUAL) -> None:
         self._loop.call_soon_threadsafe(self.transport.publish, to, data, via)
 
+    def download(
+        self, source: int, blob: str, size: int, after: Transfer | None, done: Done
+    ) -> Transfer:
+        return self._blobs.download(source, blob, size, after, done)
+
+    def upload(self, target: int, blob: str, rate: float, done: Done) -> Transfer:
+        return self._blobs.upload(target, blob, rate, done)
+
+    def serve(self, access: Access, on_put: Callable[[str], None]) -> None:
+        assert self._wiring.blob_listener
+        self._blobs.serve(self._wiring.blob_listener, self._wiring.listener_tls, access, on_put)
+
+    def take_counts(self) -> list[int]:
+        return self._blobs.take_counts()
+
     def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         self._jobs.put(lambda: self._inbox.put(partial(done, job())))
 
@@ -97,22 +130,28 @@ class ProcessHost:
         time.sleep(seconds)
 
     def connect(self, current_rpc: Callable[[], Rpc]) -> None:
-        """Start the other two threads, and give each broker one chance to answer."""
+        """Start the other threads, and give each broker one chance to answer."""
         self._start_thread(self._work)
         self._start_thread(self._loop.run_forever)
+        self._start_thread(self._blobs.loop.run_forever)
         asyncio.run_coroutine_threadsafe(self._open(current_rpc), self._loop).result()
 
     def run(self, node: Node) -> None:
         """Return when the node is done. An error on any thread is raised here."""
         node.start()
-        counted = 0
+        counted = read = 0
         while not node.done:
             item = self._inbox.get()
             if isinstance(item, bytes):
                 self._read += LEAST_COST + len(item)
-                node.receive(item)
+                read += 1
+                node.receive(item, self._inbox.empty() or not read % MESSAGES_AT_ONCE)
             else:
                 item()
+                if self._inbox.empty():
+                    node.context.after_event()
+            # It may hold a model.
+            del item
             if (overflowed := self._overflowed) > counted:
                 node.context.messaging.dropped["flood"] += overflowed - counted
                 counted = overflowed
@@ -133,14 +172,20 @@ class ProcessHost:
         await self.transport.wait_until_tried(CONNECT_SECONDS)
 
     def _deliver(self, data: bytes) -> None:
+        if (now := time.monotonic()) > self._echoes_until:
+            self._echoes, self._echoes_until = set(), now + ECHO_SECONDS
+        if (echo := hash(data)) in self._echoes:
+            return
+        self._echoes.add(echo)
         if self._delivered - self._read > UNREAD_BYTES:
             self._overflowed += 1
             return
         self._delivered += LEAST_COST + len(data)
-        self._enqueue(data)
+        self._post(data)
 
-    def _enqueue(self, data: bytes) -> None:
-        self._inbox.put(data)
+    def _post(self, item: bytes | Callable[[], object]) -> None:
+        """Hand the node what has come from a peer."""
+        self._inbox.put(item)
 
     def _work(self) -> None:
         while True:

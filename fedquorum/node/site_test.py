@@ -16,9 +16,8 @@ class SiteTest:
         return not self._running and self._last_round >= self._context.ledger.state.round - 1
 
     def poll(self, has_submitted: bool) -> None:
-        """It waits until the update is handed in, so that it delays no training."""
         context, state = self._context, self._context.ledger.state
-        is_due = context.is_over or (has_submitted and context.options.has_own_test)
+        is_due = context.is_complete or (has_submitted and context.options.has_own_test)
         if not (is_due and state.round - 1 > self._last_round and context.obtain([state.model])):
             return
         self._last_round = round_number = state.round - 1

@@ -31,6 +31,8 @@ class ChainState(Record, frozen=True):
     failed_leaders: tuple[FailedLeader, ...] = ()
     overdue: tuple[tuple[Natural, Natural], ...] = ()
     """Devices, each with the rounds in which it was waited for in vain since it last delivered."""
+    amendments: tuple[Natural, ...] = ()
+    """The heights of the seals that have changed the members."""
 
     @property
     def passed_over(self) -> list[int]:
@@ -56,6 +58,12 @@ def after_leaders(
         passed_over = known.passed_over or (has_room and failures >= constants.leader_failures)
         records[validator] = FailedLeader(validator, failures, round_number, passed_over)
     return replace(state, failed_leaders=tuple(records[each] for each in sorted(records)))
+
+
+def after_changes(state: ChainState, changed: Collection[int]) -> ChainState:
+    """The leaders begin afresh, as fewer may be passed over now."""
+    overdue = tuple(pair for pair in state.overdue if pair[0] not in changed)
+    return replace(state, failed_leaders=(), overdue=overdue)
 
 
 def after_attestations(

@@ -67,7 +67,5 @@ class Constants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     largest_parameter: Positive = 10**5
     largest_statistic: Positive = 10**15
 
-    chunk_bytes: Annotated[int, Meta(ge=1, le=1 << 20)] = 1 << 18
-
 
 NEW_RUN = Constants()

@@ -4,9 +4,10 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from fedquorum.errors import BlockError
 from fedquorum.protocol.genesis import Member
-from fedquorum.protocol.records import RoundState
 
 # In the order in which they follow from each other, so that the first difference is the cause.
 OUTCOME_FIELDS = ("shapley", "criteria", "score", "standing", "reason", "weight", "scale")
@@ -37,7 +38,7 @@ class Decided(Protocol):
     def outcomes(self) -> Sequence[object]: ...
 
     @property
-    def following(self) -> RoundState: ...
+    def following(self) -> Struct: ...
 
 
 def check_same(claimed: Decided, expected: Decided, members: Sequence[Member]) -> None:
@@ -46,7 +47,7 @@ def check_same(claimed: Decided, expected: Decided, members: Sequence[Member]) -
         return
     for device, field, stated, right in _pairs(claimed, expected):
         if stated != right:
-            name = None if device is None else members[device].name
+            name = members[device].name if device is not None and device < len(members) else None
             raise SettlementError(name, field, stated, right)
 
 
@@ -60,5 +61,5 @@ def _pairs(claimed: Decided, expected: Decided) -> Iterator[tuple[int | None, st
         vectors = (getattr(state, vector) for state in states)
         for device, (stated, right) in enumerate(zip(*vectors, strict=False)):
             yield device, field, stated, right
-    for field in RoundState.__struct_fields__:
+    for field in states[0].__struct_fields__:
         yield None, field, getattr(states[0], field), getattr(states[1], field)

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cache, lru_cache
+from mmap import mmap
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ PROTOCOL = 2
 LONGEST_REMEMBERED = 4096
 
 Hash = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Address = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
 Figure = Annotated[int, msgspec.Meta(ge=-LIMIT, le=LIMIT)]
 
@@ -28,7 +30,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
     """
 
 
-def hash_of(content: bytes) -> str:
+def hash_of(content: bytes | mmap) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

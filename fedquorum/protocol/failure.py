@@ -14,7 +14,9 @@ def check_progress(genesis: Genesis, settlement: Settlement, limit: int) -> None
     if barren < limit:
         return
     words = zip(settlement.reasons, in_words(settlement.reasons, genesis.parts), strict=True)
-    reasons = Counter(text for reason, text in words if reason is not Reason.UNINVITED)
+    reasons = Counter(
+        text for reason, text in words if reason not in (Reason.UNINVITED, Reason.NO_MEMBER)
+    )
     causes = "; ".join(f"{count} x {reason}" for reason, count in reasons.most_common())
     raise RunError(
         f"no update earned any weight for {barren} rounds in a row. In the last: {causes}"

@@ -4,12 +4,13 @@ Every record has one encoding and bounded fields, so no valid message is longer.
 gets into an honest validator's proposal or view change, that still fits.
 """
 
+from fedquorum.config.network import MOST_CHANGES_AT_ONCE, MOST_VALIDATORS
+from fedquorum.protocol.amendments import LONGEST_BROKER, LONGEST_CERTIFICATE, MOST_AMENDMENTS
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.messages import Kind
 from fedquorum.protocol.parts.valuation import FIGURES
 from fedquorum.protocol.records import MOST_MOMENTS, RoundState
 
-CHUNKS_PER_REQUEST = 16
 HEADERS_PER_DEVICE = 2
 """A validator keeps a second one as evidence; a third would add nothing."""
 MARK_BYTES = 8
@@ -18,8 +19,8 @@ LONGEST_MEMORY_NAME = 68
 # Blocks of protocol 1 were bounded by this alone, and nodes that catch up still fetch them.
 LEAST_MESSAGE_LIMIT = 1 << 22
 
-# The most that MessagePack takes for a number, a hash, and the length of bytes, a list or a map.
-NUMBER, HASH, LENGTH = 9, 66, 5
+# The most that MessagePack takes for a number, a hash, any length, and a member's name.
+NUMBER, HASH, LENGTH, NAME = 9, 66, 5, 259
 DIGEST, SIGNATURE = 32, 65
 
 
@@ -43,18 +44,25 @@ class Limits:
     """In bytes."""
 
     def __init__(self, genesis: Genesis) -> None:
-        members, validators = len(genesis.members), len(genesis.validators)
+        # A settlement that admits members has their shares already.
+        members, validators = len(genesis.members) + MOST_CHANGES_AT_ONCE, len(genesis.validators)
         vector = _list(members)
-        header = _record(3 * NUMBER, 2 * HASH)
+        header = _record(3 * NUMBER, 2 * HASH, _record(3 * NUMBER))
         figures = _record(*(_bytes(len(name)) + vector for name in FIGURES))
         attestation = _record(HASH, figures, 3 * vector, _list(validators), NUMBER)
-        amendment = _record(NUMBER)
+        change = _record(
+            2 * NUMBER, NAME, HASH, _bytes(LONGEST_CERTIFICATE), _bytes(LONGEST_BROKER)
+        )
+        amendment = _record(3 * NUMBER, _list(MOST_CHANGES_AT_ONCE, change))
         outcomes = _list(members, _record(6 * NUMBER, _list(4)))
         memory = _list(MOST_MEMORY_VECTORS, _bytes(LONGEST_MEMORY_NAME) + vector)
         names = sum(_bytes(len(name)) for name in RoundState.__struct_fields__)
-        state = _record(names, 7 * NUMBER, 2 * HASH, 4 * vector, memory, _list(MOST_MOMENTS, HASH))
+        state = _record(names, 7 * NUMBER, 3 * HASH, 4 * vector, memory, _list(MOST_MOMENTS, HASH))
         chain_state = _record(
-            2 * NUMBER, _list(validators, _record(4 * NUMBER)), _list(members, _record(2 * NUMBER))
+            2 * NUMBER,
+            _list(validators, _record(4 * NUMBER)),
+            _list(members, _record(2 * NUMBER)),
+            _list(MOST_AMENDMENTS),
         )
         self.block = _record(
             3 * NUMBER + 3 * HASH,
@@ -62,7 +70,7 @@ class Limits:
             _list(validators, _signed(amendment)),
             _record(outcomes, state),
             chain_state,
-            _bytes(512 + 64 * members),
+            _bytes(512 + 64 * members + 96 * MOST_CHANGES_AT_ONCE),
         )
         votes = _list(validators, _signed(DIGEST))
         claim = _record(NUMBER, _bytes(DIGEST))
@@ -83,11 +91,10 @@ class Limits:
             Kind.ATTESTATION: attestation,
             Kind.APPROVAL: amendment,
             Kind.RECEIPT: _record(NUMBER, _bytes(header)),
-            Kind.STATUS: _record(4 * NUMBER, marks, _list(validators)),
+            Kind.STATUS: _record(4 * NUMBER, marks, _list(MOST_VALIDATORS)),
             Kind.BLOCKS_WANTED: _record(NUMBER),
             Kind.BLOCK: self.message,
-            Kind.CHUNKS_WANTED: _record(NUMBER, HASH, _list(CHUNKS_PER_REQUEST)),
-            Kind.CHUNK: _record(HASH, NUMBER, _bytes(genesis.constants.chunk_bytes)),
+            Kind.HOLDING: _signed(header),
         }
 
     def admit(self, kind: Kind, body: int, proof: int) -> bool:

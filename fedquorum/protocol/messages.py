@@ -22,10 +22,9 @@ class Kind(IntEnum):
     STATUS = 8
     BLOCKS_WANTED = 9
     BLOCK = 10
-    CHUNKS_WANTED = 11
-    CHUNK = 12
     APPROVAL = 13
     LATE_UPDATE = 14
+    HOLDING = 15
 
 
 VOTES = (Kind.PRE_PREPARE, Kind.PREPARE, Kind.COMMIT, Kind.VIEW_CHANGE)

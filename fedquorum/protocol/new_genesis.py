@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fedquorum.config.rules import Rules
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
@@ -32,16 +34,17 @@ def make_genesis(
     validators: Sequence[int] | None = None,
     constants: Constants = NEW_RUN,
 ) -> Genesis:
-    """Unless `validators` names them, the config's number of members validate, from id 0 on."""
+    """Unless `validators` names them, the first of the config's founders validate."""
     if len(members) != config.nodes:
         raise InputError(f"nodes is {config.nodes}, but there are {len(members)} members")
     parts, rules, code = resolve(config)
+    privacy = config.privacy
     strategy = assemble(parts, rules, code, Path(config.parts.file) if config.parts.file else None)
     return Genesis(
         protocol=PROTOCOL,
         created=created,
         members=tuple(members),
-        validators=tuple(validators or range(config.validators)),
+        validators=tuple(validators or config.founders[: config.validators]),
         rounds=config.rounds,
         seed=config.seed,
         strategy=spelling(config.strategy),
@@ -54,6 +57,10 @@ def make_genesis(
         layout=layout,
         frozen=frozen,
         contracts=contracts,
+        privacy=replace(privacy, rounds=privacy.rounds or config.rounds)
+        if privacy.epsilon
+        else None,
+        invites_all=rules.invited == config.nodes,
         start=first_state(strategy, rules, constants, members, config.seed, model),
     )
 
@@ -67,11 +74,11 @@ def first_state(
     model: Hash,
 ) -> RoundState:
     count = len(members)
-    shares = equal = reallocate([1] * count, {}, rules)
+    tally = Tally(1, seed, rules, constants, members, (1,) * count, (), memory={})
+    tally.compute_shares = equal = reallocate([1] * count, {}, tally)
     if rules.first_shares == "unequal":
         # The largest is at most four times the smallest.
         lots = (derive_seed(seed, "first shares", 0, device) for device in range(count))
-        shares = reallocate([ONE + lot % (3 * ONE) for lot in lots], {}, rules)
-    tally = Tally(1, seed, rules, constants, members, (1,) * count, shares, memory={})
+        tally.compute_shares = reallocate([ONE + lot % (3 * ONE) for lot in lots], {}, tally)
     tally.reputations = strategy.reputation(tally)
     return open_round(strategy, tally, equal, model, previous_model=None, barren_rounds=0)

@@ -26,11 +26,13 @@ class Reason(IntEnum):
     WRONG_LABELS = 14
     LONG_AND_HARMFUL = 15
     TRIGGER = 16
+    NO_MEMBER = 17
 
 
 WORDS = {
     Reason.NONE: "",
     Reason.UNINVITED: "It was not invited.",
+    Reason.NO_MEMBER: "It was no member.",
     Reason.MISSING: "No valid update of its own came in time.",
     Reason.NO_SEAT: "Devices ranked ahead of it took every seat ({seated}).",
     Reason.NO_WEIGHT: "The weighting {weighting} gave it no weight.",

@@ -8,13 +8,25 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from fedquorum.protocol.encoding import Figure, Hash, Natural, Record
+from fedquorum.protocol.encoding import Figure, Hash, Natural, Record, decode, encode
 from fedquorum.protocol.reasons import Reason
+from fedquorum.scoring.fixed import LIMIT, ONE
 
 MOST_MOMENTS = 2
 
 Figures = dict[str, tuple[Figure, ...]]
 """Named measurements, each with one value for every sealed update, in member order."""
+
+
+class Spending(Record, frozen=True):
+    """A device's DP-SGD, as it declares it."""
+
+    rate: Annotated[int, Meta(ge=1, le=ONE)]
+    """The chance of each record to be in a step."""
+    noise: Annotated[int, Meta(ge=ONE // 1000, le=LIMIT)]
+    """Its deviation, in clipping norms."""
+    steps: Natural
+    """All that it has taken in this run, also for updates that were never sealed."""
 
 
 class UpdateHeader(Record, frozen=True):
@@ -23,7 +35,13 @@ class UpdateHeader(Record, frozen=True):
     update: Hash
     size: Natural
     loss: Figure
-    """The training loss, as the device reports it."""
+    """The training loss, as the device reports it; 0 under a privacy budget."""
+    spending: Spending | None = None
+
+    @classmethod
+    def of(cls, body: bytes) -> "UpdateHeader":
+        """One that was signed before an upgrade from format 1 is an array of five, and counts."""
+        return decode(b"\x96" + body[1:] + encode(None) if body[:1] == b"\x95" else body, cls)
 
 
 class Attestation(Record, frozen=True):
@@ -42,18 +60,8 @@ class Attestation(Record, frozen=True):
     """The validation loss of the model that the round started from, if the run has a patience."""
 
 
-class Amendment(Record, frozen=True):
-    """A change to a running network. It is in force once a block holds a quorum's approvals."""
-
-    last_round: Natural
-
-
 class RoundState(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """All that a round starts from. Its vectors have one entry for every member.
-
-    Protocol 1 had the fields without a default. Defaults are not encoded, so its states keep their
-    bytes.
-    """
+    """All that a round starts from. Its vectors have one entry for every member."""
 
     round: Natural
     model: Hash
@@ -77,7 +85,9 @@ class RoundState(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     stopped: bool = False
     """Whether the patience ran out in the round before this one."""
     momentum: Natural = 0
-    """How much of the change before it the last change repeated, if validators tune that."""
+    """The momentum with which the last change was made, if validators tune one."""
+    change: Hash | None = None
+    """The compressed change that makes the model of the previous one, if updates are compressed."""
 
     @property
     def blobs(self) -> tuple[Hash, ...]:

@@ -4,6 +4,7 @@ All of it is integer arithmetic, so that every validator gets the same bits. Wit
 cannot fail: a round in which no update earns weight is barren, and leaves the model as it was.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -47,6 +48,29 @@ def medians(attestations: Sequence[Figures]) -> Figures:
     }
 
 
+def far_off(attested: Mapping[int, Figures]) -> list[int]:
+    """The validators whose figures no difference in data explains. This decides nothing."""
+
+    def is_far(own: Figures, others: Sequence[Figures]) -> bool:
+        # The order of arrival decides which of two updates is the copy.
+        for name in own.keys() - {"copy"}:
+            usual = max((abs(value) for each in others for value in each[name]), default=0)
+            limit = (
+                usual // 4 + ONE // 100
+                if all(each == others[0] for each in others)
+                else 20 * usual + ONE
+            )
+            if any(
+                all(abs(value - each[name][place]) > limit for each in others)
+                for place, value in enumerate(own[name])
+            ):
+                return True
+        return False
+
+    rest = {v: [each for other, each in attested.items() if other != v] for v in attested}
+    return [v for v, others in rest.items() if len(others) > 1 and is_far(attested[v], others)]
+
+
 def settle(
     genesis: Genesis,
     strategy: Strategy,
@@ -54,30 +78,13 @@ def settle(
     headers: Mapping[int, UpdateHeader],
     figures: Figures,
     unusable: Mapping[int, Reason] = {},
+    amended: Genesis | None = None,
 ) -> Settlement:
     """Decide a round from its sealed headers and the medians, leaving the model as it was.
 
-    No part sees the `unusable` updates.
+    No part sees the `unusable` updates. `amended` has the next round's members, if they change.
     """
-    sealed = sorted(headers)
-    usable = [device for device in sealed if device not in unusable]
-    tally = Tally(
-        round=state.round,
-        seed=genesis.seed,
-        rules=genesis.rules,
-        constants=genesis.constants,
-        members=genesis.members,
-        ages=state.ages,
-        compute_shares=state.compute_shares,
-        memory={name: list(vector) for name, vector in state.memory.items()},
-        invited=state.invited,
-        sealed=usable,
-        reported_losses={device: headers[device].loss for device in usable},
-        figures={
-            name: {d: value for d, value in zip(sealed, values, strict=True) if d not in unusable}
-            for name, values in figures.items()
-        },
-    )
+    tally = _tally(genesis, state, headers, figures, unusable)
     scales = _decide(tally, strategy)
     invited = set(state.invited)
     outcomes = tuple(
@@ -95,14 +102,17 @@ def settle(
         constants=genesis.constants,
         members=genesis.members,
         ages=list(map(_next_age, state.ages, outcomes)),
-        compute_shares=reallocate(state.compute_shares, claims, genesis.rules),
+        compute_shares=reallocate(state.compute_shares, claims, tally),
         memory=tally.memory,
         reputations=tally.reputations,
     )
+    bandwidth_shares = reallocate(state.bandwidth_shares, claims, tally)
+    if amended:
+        coming, bandwidth_shares = _with_members(amended, coming, bandwidth_shares)
     following = open_round(
         strategy,
         coming,
-        reallocate(state.bandwidth_shares, claims, genesis.rules),
+        bandwidth_shares,
         state.model,
         state.previous_model,
         barren_rounds=0 if tally.weights else saturate(state.barren_rounds + 1),
@@ -111,6 +121,45 @@ def settle(
         momentum = lower_median(tally.figures["momentum"].values())
         following = replace(following, momentum=max(0, min(ONE, momentum)))
     return Settlement(outcomes, following)
+
+
+def _with_members(
+    amended: Genesis, before: Tally, bandwidth_shares: Sequence[int]
+) -> tuple[Tally, tuple[int, ...]]:
+    """A newcomer gets the least shares, and the worst record of any member, present or past.
+
+    So nobody gains by leaving and coming back.
+    """
+    members = amended.members
+    known = (member.id for member in before.members if member.first_round)
+    worst = min(known, key=before.reputations.__getitem__)
+
+    def extended(vector: Sequence[int], first: int) -> list[int]:
+        return [first if each.first_round == before.round else vector[each.id] for each in members]
+
+    coming = dataclasses.replace(
+        before,
+        rules=amended.rules,
+        members=members,
+        ages=extended(before.ages, 1),
+        memory={name: extended(vector, vector[worst]) for name, vector in before.memory.items()},
+        reputations=extended(before.reputations, before.reputations[worst]),
+    )
+    coming.compute_shares = reallocate(extended(before.compute_shares, 0), {}, coming)
+    return coming, reallocate(extended(bandwidth_shares, 0), {}, coming)
+
+
+def weigh(
+    genesis: Genesis,
+    strategy: Strategy,
+    state: RoundState,
+    headers: Mapping[int, UpdateHeader],
+    figures: Figures,
+) -> list[tuple[int, int]]:
+    """The weight and the scale that `settle` would give to each sealed update."""
+    tally = _tally(genesis, state, headers, figures, {})
+    scales = _decide(tally, strategy)
+    return [(tally.weights.get(device, 0), scales.get(device, ONE)) for device in tally.sealed]
 
 
 def open_round(
@@ -136,6 +185,34 @@ def open_round(
     )
 
 
+def _tally(
+    genesis: Genesis,
+    state: RoundState,
+    headers: Mapping[int, UpdateHeader],
+    figures: Figures,
+    unusable: Mapping[int, Reason],
+) -> Tally:
+    sealed = sorted(headers)
+    usable = [device for device in sealed if device not in unusable]
+    return Tally(
+        round=state.round,
+        seed=genesis.seed,
+        rules=genesis.rules,
+        constants=genesis.constants,
+        members=genesis.members,
+        ages=state.ages,
+        compute_shares=state.compute_shares,
+        memory={name: list(vector) for name, vector in state.memory.items()},
+        invited=state.invited,
+        sealed=usable,
+        reported_losses={device: headers[device].loss for device in usable},
+        figures={
+            name: {d: value for d, value in zip(sealed, values, strict=True) if d not in unusable}
+            for name, values in figures.items()
+        },
+    )
+
+
 def _decide(tally: Tally, strategy: Strategy) -> ByDevice:
     """Run the parts that judge updates, in their order, and return the updates' scales."""
     if not tally.sealed:
@@ -157,7 +234,16 @@ def _decide(tally: Tally, strategy: Strategy) -> ByDevice:
 def _outcome(tally: Tally, device: int, invited: bool, scale: int) -> Outcome:
     if device not in tally.criteria:
         standing = Standing.MISSING if invited else Standing.UNINVITED
-        return Outcome(standing, ABSENT[standing], (0, 0, 0, 0), 0, 0, 0, scale)
+        belongs = tally.members[device].belongs_in(tally.round)
+        return Outcome(
+            standing,
+            ABSENT[standing] if belongs else Reason.NO_MEMBER,
+            (0, 0, 0, 0),
+            0,
+            0,
+            0,
+            scale,
+        )
     refusal = tally.refusals.get(device)
     return Outcome(
         standing=Standing.LEFT_OUT if refusal else Standing.SELECTED,

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from fedquorum.config.rules import Parts, Rules
+from fedquorum.config.section import MOST_INVITED
 from fedquorum.config.settings import Config
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import Hash, hash_of
@@ -79,6 +80,8 @@ def resolve(config: Config) -> tuple[Parts, Rules, Hash | None]:
     invited = config.rules.invited or (half if preset.invites_half else config.nodes)
     if invited > config.nodes:
         raise InputError(f"rules.invited is {invited}, but there are only {config.nodes} nodes")
+    if invited > MOST_INVITED:
+        raise InputError(f"at most {MOST_INVITED} devices fit in a round; set rules.invited")
     rate = config.rules.server_rate or (optimizer.usual_rate if optimizer else 1.0)
     rules = structs.replace(filled(config.rules, preset.rules), invited=invited, server_rate=rate)
     return Parts(**names), rules, code

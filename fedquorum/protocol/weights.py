@@ -1,16 +1,17 @@
 """A model's shared numbers as three flat vectors, and the check that an update must pass."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
+from math import isfinite, prod
 from typing import Any, Literal
 
 import numpy as np
-import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 
 from fedquorum.errors import RuleError
+from fedquorum.protocol.blob_format import Blob, Fields, blob_of, vectors_in
 from fedquorum.protocol.constants import NEW_RUN, Constants
 from fedquorum.protocol.encoding import Natural
 
@@ -36,7 +37,7 @@ class Tensor(Struct, frozen=True, forbid_unknown_fields=True):
     group: Group | Literal["frozen"]
 
 
-class Layout(Struct, frozen=True, forbid_unknown_fields=True):
+class Layout(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """How a state dict maps to the vectors: each group's tensors, flattened, in this order."""
 
     tensors: tuple[Tensor, ...]
@@ -48,10 +49,14 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
     def dtype(self, group: Group) -> np.dtype[Any]:
         return np.dtype("int64" if group == "counters" else self.precision)
 
+    @cached_property
+    def fields(self) -> Fields:
+        return {group: (self.dtype(group), self.length(group)) for group in GROUPS}
+
 
 @dataclass(frozen=True)
 class Weights:
-    """A model or an update. An update holds the trained values, not their change."""
+    """A model: the committed one, or what a device has trained."""
 
     parameters: NDArray[np.floating]
     """What the optimiser trains."""
@@ -61,28 +66,36 @@ class Weights:
     """Integer and boolean buffers."""
 
     def to_blob(self) -> bytes:
-        # No metadata: safetensors writes it in a random order, which would change the hash.
-        return safetensors.numpy.save({group: getattr(self, group) for group in GROUPS})
+        return blob_of(vars(self))
 
     @classmethod
-    def from_blob(cls, blob: bytes) -> "Weights":
-        try:
-            tensors = safetensors.numpy.load(blob)
-        except (SafetensorError, KeyError, ValueError) as error:
-            raise RuleError(f"it is no readable safetensors file ({error})") from None
-        if tensors.keys() != set(GROUPS):
+    def from_blob(cls, blob: Blob) -> "Weights":
+        """It shares the blob's memory."""
+        if (vectors := vectors_in(blob)).keys() != set(GROUPS):
             raise RuleError("it holds the wrong tensors")
-        return cls(**tensors)
+        return cls(**vectors)
 
 
 def check_update(update: Weights, layout: Layout, constants: Constants = NEW_RUN) -> None:
     """Raise `RuleError` unless the update has the right shapes and types, and sane values."""
+    check_fields(vars(update), layout.fields)
+    check_values(vars(update), constants)
+
+
+def check_fields(vectors: Mapping[str, NDArray[Any]], fields: Fields) -> None:
+    if vectors.keys() != fields.keys():
+        raise RuleError("it holds the wrong tensors")
+    for name, (dtype, length) in fields.items():
+        if (vectors[name].dtype, vectors[name].shape) != (dtype, (length,)):
+            raise RuleError(f"its {name} have the wrong shape or type")
+
+
+def check_values(vectors: Mapping[str, NDArray[Any]], constants: Constants) -> None:
     for group, largest in largest_magnitudes(constants).items():
-        vector = getattr(update, group)
-        if vector.shape != (layout.length(group),) or vector.dtype != layout.dtype(group):
-            raise RuleError(f"its {group} have the wrong shape or type")
-        lowest, highest = float(vector.min(initial=0)), float(vector.max(initial=0))
-        if not (np.isfinite(lowest) and np.isfinite(highest)):
+        if not len(vector := vectors[group]):
+            continue
+        lowest, highest = float(vector.min()), float(vector.max())
+        if not (isfinite(lowest) and isfinite(highest)):
             raise RuleError(f"its {group} hold NaN or infinity")
         if max(-lowest, highest) > largest:
             raise RuleError(f"its {group} hold values beyond {largest:g}")

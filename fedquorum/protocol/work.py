@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fedquorum.protocol.records import Figures, Outcome, RoundState
+from fedquorum.protocol.genesis import Member
+from fedquorum.protocol.records import Figures, RoundState, Spending
+from fedquorum.protocol.updates import Update
 from fedquorum.protocol.weights import Weights
 
 Metrics = dict[str, float]
@@ -22,6 +24,8 @@ class Assignment:
     model: Weights
     kept: Weights | None
     """What this device's last training asked to keep."""
+    trainings: int = field(default=0, kw_only=True)
+    """How many have been charged to its privacy budget."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +36,25 @@ class Trained:
     kept: Weights | None = None
     metrics: Metrics = field(default_factory=dict)
     """For the node's own log only, such as `personal_accuracy`."""
+    spending: Spending | None = None
+
+    @property
+    def logged(self) -> Metrics:
+        return self.metrics if self.spending else {"loss": self.loss, **self.metrics}
 
 
 @dataclass(frozen=True)
 class Sealed:
+    members: Sequence[Member]
     state: RoundState
     model: Weights
     previous_model: Weights | None
-    updates: Mapping[int, Weights]
+    updates: Mapping[int, Update]
     """By device, in member order."""
     arrival: Sequence[int]
     """The same devices, in the order in which their headers reached this validator."""
-    decide: Callable[[Figures], Sequence[Outcome]]
-    """What the round would decide for each member, if these were the medians."""
+    decide: Callable[[Figures], list[tuple[int, int]]]
+    """The weight and the scale that each update would get, if these were the medians."""
 
 
 class Learner(Protocol):

@@ -23,6 +23,7 @@ from fedquorum.learning.task_file import seeded
 from fedquorum.protocol.encoding import Hash, hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import RoundState
+from fedquorum.protocol.updates import Update
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Pace, Trained
 from fedquorum.scoring.fixed import LIMIT
@@ -43,7 +44,7 @@ class Informed(Assignment):
     """An assignment, with what an attacker fetches besides."""
 
     previous_model: Weights | None = None
-    overheard: Mapping[int, Weights] = field(default_factory=dict)
+    overheard: Mapping[int, Update] = field(default_factory=dict)
     """This round's updates of its victims."""
 
 
@@ -53,17 +54,19 @@ class Attacker(LearnerWrapper):
     def __init__(self, honest: TorchLearner, config: Config, task: Task, device: int) -> None:
         super().__init__(honest)
         self._train_on, self._config, self._task = honest.train_on, config, task
-        self._device = device
+        self._device, self._spending = device, honest.spending
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
         if not isinstance(assignment, Informed):
-            assignment = Informed(assignment.state, assignment.model, assignment.kept)
+            assignment = Informed(**vars(assignment))
         seed, staged = (
             self._config.seed,
             attacks_of(self._config, self._device, assignment.state.round),
         )
         if any(attack.kind in WITHOUT_TRAINING for attack in staged):
-            trained = Trained(assignment.model, 0.0, assignment.kept)
+            trained = Trained(
+                assignment.model, 0.0, assignment.kept, spending=self._spending(assignment)
+            )
         else:
             samples = poisoned_shard(staged, self._task, self._device, seed)
             trained = self._train_on(samples, assignment, pace)
@@ -89,8 +92,8 @@ class Forge:
 
     def overheard(self) -> Vector:
         """A row for each honest change that arrived; one row of zeros if none did."""
-        model, updates = self.assignment.model, self.assignment.overheard
-        changes = [updates[device].parameters - model.parameters for device in sorted(updates)]
+        updates = self.assignment.overheard
+        changes = [updates[device].change(slice(0, len(self.own))) for device in sorted(updates)]
         return np.stack(changes or [np.zeros_like(self.own)])
 
     def last_global_change(self) -> Vector:
@@ -174,7 +177,7 @@ def staged_genesis(
 
 def keyless_genesis(config: Config, task: Task) -> tuple[Genesis, dict[Hash, bytes]]:
     """The same for rounds that are played without a chain, and so need no keys or contracts."""
-    addresses = [f"0x{device:040x}" for device in range(config.nodes)]
+    addresses = [f"0x{device + 1:040x}" for device in range(config.nodes)]
     return staged_genesis(config, task, addresses, hash_of(b""))
 
 
@@ -255,9 +258,10 @@ def tampered(
                 parameters = (start + FORGERIES[attack.kind](forge)).astype(start.dtype)
         elif attack.kind == "lie-loss":
             loss = attack.amount
+    update = replace(trained.update, parameters=parameters)
     if any(attack.kind == "wrong-shape" for attack in attacks):
-        parameters = parameters[:-1]
-    return replace(trained, update=replace(trained.update, parameters=parameters), loss=loss)
+        update = replace(update, counters=np.append(update.counters, 0))
+    return replace(trained, update=update, loss=loss)
 
 
 def _relabelling(attack: Attack, classes: int, seed: int) -> torch.Tensor:

@@ -1,12 +1,15 @@
-"""A live attacker that builds on others' updates, which any member can read."""
+"""A live attacker that builds on others' updates, as if a validator passed them on to it."""
 
 from collections.abc import Sequence
 
 from fedquorum.config.settings import Config
+from fedquorum.net.access import Access
 from fedquorum.node.context import Context
 from fedquorum.node.device import Device
 from fedquorum.node.node import Node
+from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.messages import Kind, Signed
+from fedquorum.protocol.records import UpdateHeader
 from fedquorum.protocol.work import Assignment
 from fedquorum.sim.attacks import Informed, replays, victims_of
 
@@ -16,12 +19,25 @@ def eavesdropping_node(honest: type[Node], config: Config) -> type[Node]:
     return type("Node", (_Listening, honest), {"device_type": device_type})
 
 
+def leaking_node(honest: type[Node], config: Config) -> type[Node]:
+    attackers = {device for attack in config.attacks for device in attack.devices}
+
+    class Leaking(Access):
+        def _may_read(self, member: int, blob: str) -> bool:
+            return member in attackers or super()._may_read(member, blob)
+
+        def _needs_per_block(self, member: int) -> int:
+            return super()._needs_per_block(self._spec.validators.ids[0])
+
+    return type("Node", (honest,), {"access_type": Leaking})
+
+
 class _Eavesdropper(Device):
     config: Config
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._overheard: dict[int, str] = {}
+        self._overheard: dict[int, UpdateHeader] = {}
         self.victims: Sequence[int] = victims_of(self.config, context.index, self._state)
         context.later(context.timing.network.deadline / 2, self._stop_listening)
 
@@ -32,16 +48,17 @@ class _Eavesdropper(Device):
             and message.sender in self.victims
             and message.sender not in self._overheard
         ):
-            blob = self._overheard[message.sender] = context.header_of(message).update
-            if blob not in context.blobs:
-                context.transfers.want(blob, context.other_validators(), pusher=message.sender)
+            header = self._overheard[message.sender] = context.header_of(message)
+            context.obtain_updates([header.update], wait=context.timing.retry)
 
     def goes_on(self) -> bool:
         self._stop_listening()
         return super().goes_on()
 
     def _arrived(self) -> list[int]:
-        return sorted(d for d, blob in self._overheard.items() if blob in self._context.blobs)
+        return sorted(
+            d for d, each in self._overheard.items() if each.update in self._context.blobs
+        )
 
     def _stop_listening(self) -> None:
         self.victims = self._arrived()
@@ -58,7 +75,8 @@ class _Eavesdropper(Device):
             assignment.model,
             assignment.kept,
             context.weights(previous) if previous else None,
-            {device: context.weights(self._overheard[device]) for device in self._arrived()},
+            self._round.updates({device: self._overheard[device] for device in self._arrived()}),
+            trainings=assignment.trainings,
         )
 
 
@@ -66,6 +84,9 @@ class _Listening(Node):
     def _hand_to_roles(self, message: Signed) -> None:
         if isinstance(self._device, _Eavesdropper) and message.kind is Kind.UPDATE:
             self._device.overhear(message)
+        elif isinstance(self._device, _Eavesdropper) and message.kind is Kind.HOLDING:
+            self._device.overhear(header := decode(message.body, Signed))
+            self.context.downloads.offer(UpdateHeader.of(header.body).update, message.sender)
         super()._hand_to_roles(message)
 
     def _status(self) -> tuple[bool, bool, tuple[bytes, ...] | None]:

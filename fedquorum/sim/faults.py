@@ -22,7 +22,8 @@ from fedquorum.node.member import NodeSetup
 from fedquorum.node.process import ProcessHost
 from fedquorum.protocol.work import Assignment, Learner, Pace, Trained
 from fedquorum.sim.attacks import Attacker, attacks_of, staged_genesis
-from fedquorum.sim.eavesdropping import eavesdropping_node
+from fedquorum.sim.changes import with_changes
+from fedquorum.sim.eavesdropping import eavesdropping_node, leaking_node
 from fedquorum.sim.liars import LIES, lying_node
 from fedquorum.sim.wrapping import LearnerWrapper
 
@@ -58,6 +59,10 @@ class _StagingLauncher(Launcher):
         faults = [fault for fault in config.faults if fault.node == index]
         if lies := {str(fault.kind): fault.round for fault in faults if fault.kind in LIES}:
             node = replace(node, node_type=lying_node(lies))
+        if config.changes:
+            node = with_changes(node, config)
+        if config.attacks:
+            node = replace(node, node_type=leaking_node(node.node_type, config))
         if attacks_of(config, index):
             node = replace(
                 node,
@@ -119,5 +124,7 @@ class _BadLink(ProcessHost):
         if self._losses.random() >= self._network.loss:
             super()._deliver(data)
 
-    def _enqueue(self, data: bytes) -> None:
-        self._loop.call_later(self._network.delay, super()._enqueue, data)
+    def _post(self, item: bytes | Callable[[], object]) -> None:
+        self._loop.call_soon_threadsafe(
+            self._loop.call_later, self._network.delay, super()._post, item
+        )

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from math import ceil
 
@@ -14,11 +14,13 @@ from fedquorum.deploy.declarations import parts_file
 from fedquorum.learning.learner import TorchLearner
 from fedquorum.learning.local_training import unpaced
 from fedquorum.learning.task import Task, load_task
+from fedquorum.protocol.blob_format import Blob
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import UpdateHeader
-from fedquorum.protocol.round import submission
+from fedquorum.protocol.round import abstention, is_spent, submission
 from fedquorum.protocol.strategy import load_strategy
-from fedquorum.protocol.work import Assignment, Learner, Trained
+from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.work import Assignment, Learner, Metrics
 from fedquorum.sim.attacks import Attacker, attacks_of
 from fedquorum.sim.workers import Workers, dask_pool, fork_pool
 
@@ -32,8 +34,11 @@ Job = tuple[int, Assignment]
 class Delivery:
     device: int
     header: UpdateHeader
-    trained: Trained
-    seconds: float
+    blob: Blob
+    seconds: float = 0.0
+    kept: Weights | None = None
+    metrics: Metrics = field(default_factory=dict)
+    """For the log, with the training loss."""
 
 
 StartTraining = Callable[[Sequence[Job]], Iterator[Delivery]]
@@ -45,7 +50,7 @@ class Learners:
 
     def __init__(self, config: Config, task: Task, genesis: Genesis, frozen: bytes | None) -> None:
         self.recipe = (msgspec.json.encode(config), msgspec.json.encode(genesis), frozen)
-        self.config, self._task = config, task
+        self.config, self._task, self._genesis = config, task, genesis
         self.strategy = load_strategy(genesis, parts_file(config))
         make = partial(TorchLearner, config, task, genesis, self.strategy)
         first = make(0, frozen)
@@ -59,10 +64,13 @@ class Learners:
 
     def train(self, job: Job) -> Delivery:
         device, assignment = job
+        if is_spent(self._genesis, assignment.trainings):
+            return Delivery(device, abstention(assignment.state), b"")
         began = time.perf_counter()
         trained = self.staged(device).train(assignment, unpaced)
         seconds = time.perf_counter() - began
-        return Delivery(device, submission(assignment.state, trained)[0], trained, seconds)
+        header, blob = submission(self._genesis, assignment, trained)
+        return Delivery(device, header, blob, seconds, trained.kept, trained.logged)
 
 
 @contextmanager

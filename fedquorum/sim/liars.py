@@ -67,7 +67,7 @@ class _Falsifying(_Liar, Settling):
             found = None
         elif found and self.tells("false-attestation"):
             found = replace(found, figures=_extremes(found.figures, self._context.index))
-            self._overdue = [member.id for member in self._context.spec.genesis.members]
+            self._overdue = self._context.spec.genesis.present
         super()._attest(found)
 
     def content(self) -> Content:
@@ -141,7 +141,7 @@ class _Deceiving(_Liar, Validator):
 
     def _second_version(self, message: Signed) -> Signed:
         if message.kind is Kind.UPDATE:
-            header = decode(message.body, UpdateHeader)
+            header = UpdateHeader.of(message.body)
             body = encode(replace(header, loss=0 if header.loss else 1))
         else:
             attestation = decode(message.body, Attestation)

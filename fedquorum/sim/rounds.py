@@ -1,20 +1,25 @@
 """Play a run's rounds by the protocol's rules, without nodes, network, chain or disk."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.config.settings import Config
 from fedquorum.learning.task import Task
-from fedquorum.protocol.encoding import Hash
+from fedquorum.protocol.amendments import amended
+from fedquorum.protocol.blob_format import Blob
+from fedquorum.protocol.encoding import Hash, hash_of
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Attestation, RoundState, Settlement, UpdateHeader
-from fedquorum.protocol.round import BlobSource, Headers, Round
+from fedquorum.protocol.round import BlobSource, Round
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Assignment, Learner, Metrics
 from fedquorum.sim.attacks import Informed, replays, victims_of
+from fedquorum.sim.changes import staged_changes
 from fedquorum.sim.learners import Delivery, Learners, StartTraining, training_by
 from fedquorum.sim.workers import Workers
 
@@ -26,16 +31,18 @@ class Position:
     """All that a round starts from."""
 
     state: RoundState
-    held: Mapping[Hash, Weights]
+    held: Mapping[Hash, Blob]
     """The state's `blobs`."""
     kept: Mapping[int, Weights] = field(default_factory=dict)
     """What each device's last training asked to keep."""
     sealed: Mapping[int, Delivery] | None = None
     """The round's updates, if it is sealed already. Then nobody trains."""
+    trainings: Mapping[int, int] = field(default_factory=dict)
+    """How many each device has charged to its privacy budget, before this round."""
 
     @property
     def model(self) -> Weights:
-        return self.held[self.state.model]
+        return Weights.from_blob(self.held[self.state.model])
 
 
 @dataclass(frozen=True)
@@ -71,12 +78,12 @@ class PlayedRound:
             if device not in self.rejected
         }
 
-    def blobs(self) -> Iterator[tuple[Hash, bytes]]:
-        """The sealed updates and the new model, one at a time."""
-        for device, header in self.headers.items():
-            yield header.update, self.deliveries[device].trained.update.to_blob()
-        if made := self.round.aggregate(self.headers, self.settlement):
-            yield from made.blobs.items()
+    def blobs(self) -> dict[Hash, Blob]:
+        """The sealed updates and the new model."""
+        updates = {each.update: self.deliveries[d].blob for d, each in self.headers.items()}
+        state = self.following.state
+        made = (name for name in state.blobs if name not in self.state.blobs)
+        return updates | {name: self.following.held[name] for name in made}
 
 
 def play(
@@ -97,25 +104,27 @@ def play(
     generator to stop early. A round holds all its updates, so keep none longer than needed.
     """
     learners = Learners(config, task, genesis, blobs[genesis.frozen] if genesis.frozen else None)
-    position = start or Position(
-        genesis.start, {name: Weights.from_blob(blobs[name]) for name in genesis.start.blobs}
-    )
+    position = start or Position(genesis.start, {name: blobs[name] for name in genesis.start.blobs})
     last_round = last_round or genesis.rounds
-    blob_size = len(position.model.to_blob())
     workers = workers or Workers.local()
     # A process that has opened CUDA cannot fork, and one GPU gains little from several.
     most = 1 if config.training.device == "cuda" else len(position.state.invited)
     if position.state.round > last_round:
         return
     with training_by(learners, replace(workers, processes=min(workers.processes, most))) as train:
-        this, arriving = _train_round(genesis, learners, train, position, blob_size)
+        this, arriving = _train_round(genesis, learners, train, position)
         for round_number in range(position.state.round, last_round + 1):
-            played = _settle_round(this, task, learners, position, list(arriving))
+            genesis = (
+                amended(genesis, staged_changes(config, genesis, round_number), round_number)
+                if config.changes
+                else genesis
+            )
+            played = _settle_round(this, genesis, task, learners, position, list(arriving))
             position = played.following
             is_last = round_number == last_round or position.state.stopped
             if not is_last:
                 # The workers go on while this round is evaluated and recorded.
-                this, arriving = _train_round(genesis, learners, train, position, blob_size)
+                this, arriving = _train_round(genesis, learners, train, position)
             if is_last or evaluates(round_number):
                 played = _evaluated(played, task, learners, is_last)
             yield played
@@ -125,34 +134,48 @@ def play(
 
 
 def _evaluated(played: PlayedRound, task: Task, learners: Learners, is_last: bool) -> PlayedRound:
-    following, members = played.following, learners.by_device
-    testing = following.state.invited if task.has_own_tests else ()
-    sites = range(len(members)) if is_last else testing
-    tested = {device: members[device].evaluate_at_site(following.model) for device in sites}
-    return replace(played, metrics=members[0].evaluate(following.model), site_metrics=tested)
+    model, members = played.following.model, learners.by_device
+    testing = played.following.state.invited if task.has_own_tests else ()
+    sites = played.round.genesis.present if is_last else testing
+    tested = {device: members[device].evaluate_at_site(model) for device in sites}
+    return replace(played, metrics=members[0].evaluate(model), site_metrics=tested)
 
 
 def _train_round(
-    genesis: Genesis, learners: Learners, train: StartTraining, position: Position, blob_size: int
+    genesis: Genesis, learners: Learners, train: StartTraining, position: Position
 ) -> tuple[Round, Iterator[Delivery]]:
     """Start the training. The deliveries come as they arrive: eavesdroppers' last."""
     state, config = position.state, learners.config
     held = dict(position.held)
-    this = Round(genesis, state, learners.strategy, BlobSource(held.__getitem__, blob_size))
+
+    def put(blob: bytes) -> Hash:
+        held[name := hash_of(blob)] = blob
+        return name
+
+    this = Round(genesis, state, learners.strategy, BlobSource(held.__getitem__, put))
     heard = {device: victims_of(config, device, state) for device in state.invited}
-    usable: dict[int, Weights] = {}
+    usable: dict[int, UpdateHeader] = {}
+    model = position.model
 
     def job(device: int) -> tuple[int, Assignment]:
-        assignment = this.assignment(position.kept.get(device))
-        previous = held.get(state.previous_model or "") if replays(config, device) else None
-        overheard = {victim: usable[victim] for victim in heard[device] if victim in usable}
-        return device, Informed(state, assignment.model, assignment.kept, previous, overheard)
+        name = state.previous_model if replays(config, device) else None
+        previous = Weights.from_blob(held[name]) if name else None
+        victims = {victim: usable[victim] for victim in heard[device] if victim in usable}
+        overheard = this.updates(victims) if victims else {}
+        return device, Informed(
+            state,
+            model,
+            position.kept.get(device),
+            previous,
+            overheard,
+            trainings=position.trainings.get(device, 0),
+        )
 
     def taken(deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
         for delivery in deliveries:
-            held[delivery.header.update] = delivery.trained.update
+            held[delivery.header.update] = delivery.blob
             if not this.fault_of(delivery.header):
-                usable[delivery.device] = delivery.trained.update
+                usable[delivery.device] = delivery.header
             yield delivery
 
     if (sealed := position.sealed) is not None:
@@ -168,8 +191,14 @@ def _train_round(
 
 
 def _settle_round(
-    this: Round, task: Task, learners: Learners, position: Position, arrived: Sequence[Delivery]
+    this: Round,
+    after: Genesis,
+    task: Task,
+    learners: Learners,
+    position: Position,
+    arrived: Sequence[Delivery],
 ) -> PlayedRound:
+    settle = partial(this.settle, amended=None if after == this.genesis else after)
     deliveries = {each.device: each for each in sorted(arrived, key=lambda each: each.device)}
     rejected = {d: fault for d, each in deliveries.items() if (fault := this.fault_of(each.header))}
     headers = {d: each.header for d, each in deliveries.items() if d not in rejected}
@@ -179,28 +208,25 @@ def _settle_round(
         strict=True,
     )
     began = time.perf_counter()
-    settlement = this.settle(headers, attestations)
-    held = {**position.held, **_new_weights(this, headers, settlement)}
-    if (model := settlement.following.model) != this.state.model:
-        tried = _by_validators(
-            this, task, learners, lambda each: each.answers_finitely(held[model])
-        )
+    settlement = settle(headers, attestations)
+    assert this.blobs
+    if settlement.following.model != this.state.model:
+        model = Weights.from_blob(this.blobs.get(settlement.following.model))
+        tried = _by_validators(this, task, learners, lambda each: each.answers_finitely(model))
         if sum(finite for finite, _ in tried) < ValidatorSet(this.genesis.validators).quorum:
-            settlement = this.settle(headers, attestations, vetoed=True)
+            settlement = settle(headers, attestations, vetoed=True)
     state = settlement.following
-    kept = {d: each.trained.kept for d, each in deliveries.items() if each.trained.kept}
+    kept = {d: each.kept for d, each in deliveries.items() if each.kept}
     following = Position(
-        state, {name: held[name] for name in state.blobs}, {**position.kept, **kept}
+        state,
+        {name: this.blobs.get(name) for name in state.blobs},
+        {**position.kept, **kept},
+        trainings=Counter(position.trainings) + Counter(d for d in headers if headers[d].spending),
     )
     aggregating = time.perf_counter() - began
     return PlayedRound(
         this, deliveries, rejected, attestations, settlement, following, {}, measuring, aggregating
     )
-
-
-def _new_weights(this: Round, headers: Headers, settlement: Settlement) -> dict[Hash, Weights]:
-    made = this.aggregate(headers, settlement)
-    return {name: Weights.from_blob(blob) for name, blob in made.blobs.items()} if made else {}
 
 
 def _by_validators(

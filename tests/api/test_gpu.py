@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from fedquorum.api.gpu import prepare_gpu
+from fedquorum.api.torch_setup import prepare_torch
 from fedquorum.cli.main import main
 
 
@@ -45,5 +45,5 @@ def test_asking_for_a_gpu_leaves_the_driver_alone(monkeypatch):
     monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", lambda: opened.append(True) or 1)
     monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 1)
     assert torch.cuda.is_available() and opened.pop()
-    prepare_gpu(wanted=True)
+    prepare_torch(wants_gpu=True)
     assert torch.cuda.is_available() and not opened

@@ -2,13 +2,15 @@
 
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 from sklearn.datasets import load_iris
 
-from fedquorum.cli.main import COMMANDS, main
+from fedquorum.cli.main import COMMANDS, EXAMPLES, main
 from fedquorum.config.loading import build_config, load_config
 
 ROOT = Path(__file__).parents[2]
@@ -37,6 +39,36 @@ def test_configs_are_valid_and_commands_parse(page, monkeypatch):
         monkeypatch.setattr(f"fedquorum.cli.{name}.run", lambda arguments: 0)
     for line in re.findall(r"^fedquorum (.*)", "".join(blocks(page, "sh")), re.M):
         assert main(shlex.split(line, comments=True)) == 0
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_an_example_that_parses(name, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    assert f"fedquorum {name} {EXAMPLES[name]}" in capsys.readouterr().out
+    monkeypatch.setattr(f"fedquorum.cli.{name}.run", lambda arguments: 0)
+    assert main([name, *EXAMPLES[name].split()]) == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [
+        ("README.md", "verified"),
+        ("docs/start.md", "saved"),
+        ("docs/measure.md", "network.delay"),
+        ("docs/check.md", "left out"),
+        ("docs/privacy.md", "epsilon"),
+    ],
+)
+def test_a_walk_through_runs_as_it_is_written(page, shown, tmp_path):
+    script = "\n".join(re.findall(r"^fedquorum .*", "".join(blocks(ROOT / page, "sh")), re.M))
+    defined = f'fedquorum() {{ "{sys.executable}" -m fedquorum "$@"; }}\n'
+    done = subprocess.run(
+        ["sh", "-ec", defined + script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert shown in done.stdout.lower()
 
 
 def test_the_examples_configs_are_valid():

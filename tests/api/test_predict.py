@@ -14,6 +14,7 @@ from fedquorum.api import library, predicting, runs
 from fedquorum.api.new_file import new_file
 from fedquorum.audit.report.logs import Logs
 from fedquorum.cli.main import main
+from fedquorum.deploy.local.keyring import Keyring
 from fedquorum.errors import InputError
 from fedquorum.learning import inference
 from fedquorum.learning.task import load_task
@@ -57,7 +58,7 @@ def reported(run, name, number=2):
 
 
 def held_out(run):
-    return load_task(RunFolder(run).config()).test()
+    return load_task(Keyring.of(RunFolder(run)).config()).test()
 
 
 def on_table(folder, table=TABLE, **settings):

@@ -99,7 +99,7 @@ def test_a_missing_package_is_named_before_the_start(tmp_path, monkeypatch):
 
 
 def test_many_devices_are_summarised():
-    settled = Round(1, 1, {}, {"score": [None, *range(1, 1000)]}, [])
+    settled = Round(1, 1, {}, {"score": [None, *range(1, 1000)]}, [], [])
     expected = {"score/min": 1, "score/median": 500, "score/max": 999}
     assert figures._of_devices(settled, list(map(str, range(1000)))) == expected
 

@@ -13,9 +13,9 @@ from fedquorum.audit.verify import verify
 from fedquorum.cli.main import main
 from fedquorum.config.loading import build_config
 from fedquorum.errors import InputError
+from fedquorum.protocol.amendments import Amendment
 from fedquorum.protocol.encoding import encode
 from fedquorum.protocol.messages import Kind
-from fedquorum.protocol.records import Amendment
 from fedquorum.sim import rounds
 from tests.support import runs
 
@@ -83,7 +83,7 @@ def test_a_proposer_out_of_turn(run):
 def test_a_sealed_update_that_is_malformed(tmp_path, monkeypatch):
     attack = {"kind": "scale", "devices": [1], "strength": 1e9}
     with monkeypatch.context() as patch:
-        patch.setattr("fedquorum.protocol.round.check_update", lambda *_: None)
+        patch.setattr("fedquorum.protocol.round.check_sent", lambda *_: None)
         path = runs.simulate(tmp_path / "run", {"rounds": 1, "attacks": [attack]})
     fault = verify(path).fault
     assert (fault.round, fault.device, fault.field) == (1, "node-1", "update")

@@ -4,13 +4,13 @@ from decimal import Decimal
 import pytest
 
 import fedquorum
-from fedquorum.audit.source import open_source
 from fedquorum.chain.evm import Evm
 from fedquorum.cli.main import main
 from fedquorum.contracts.bindings import LEDGER, word
 from fedquorum.scoring.fixed import ONE
 from tests.support import runs
 from tests.support.chain import selector
+from tests.support.runs import open_source
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ import pytest
 from fedquorum.audit import client, source
 from fedquorum.audit.explain import explain
 from fedquorum.audit.history import history
-from fedquorum.audit.source import open_source
 from fedquorum.chain.rpc import methods as rpc_methods
 from fedquorum.chain.rpc.dispatch import Rpc
 from fedquorum.cli.main import main
@@ -21,6 +20,7 @@ from fedquorum.node.folder import RunFolder
 from fedquorum.scoring.fixed import ONE
 from tests.support import runs
 from tests.support.chain import LedgerChain, make_settlement, serving
+from tests.support.runs import open_source
 
 
 @pytest.fixture
@@ -187,3 +187,16 @@ def test_heavy_libraries_stay_unloaded(folder, words, unwanted):
         f"sys.exit(main({[*words, str(folder)]}) or len({unwanted} & sys.modules.keys()))"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_beyond_one_transaction_only_the_invited_have_events_and_all_have_rows(
+    tmp_path, monkeypatch
+):
+    settings = {"nodes": 12, "rules.invited": 3, "training.steps": 2}
+    with open_source(runs.simulate(tmp_path / "all", settings)) as source:
+        expected = history(source)
+    monkeypatch.setattr("fedquorum.contracts.bindings.MOST_INVITED", 11)
+    with open_source(runs.simulate(tmp_path / "invited", settings)) as source:
+        assert len(source.logs(2, 2)) == 3 + 1
+        assert history(source) == expected
+        assert history(source, device=7) == expected[7::12]

@@ -17,12 +17,28 @@ from msgspec.structs import replace
 
 from fedquorum.chain.evm import BLOCK_GAS, TRANSACTION_GAS, Evm
 from fedquorum.chain.store import Store
+from fedquorum.config.section import MOST_DEVICES
 from fedquorum.contracts import bindings
-from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, contracts_of
+from fedquorum.contracts.bindings import (
+    LEDGER,
+    MEMBERSHIP,
+    contracts_of,
+    device_settled,
+    seal_call,
+    settle_call,
+)
 from fedquorum.errors import InputError, RuleError
+from fedquorum.protocol.records import Standing
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.topsis_vikor import closeness
-from tests.support.chain import LedgerChain, make_keys, make_spec, selector
+from tests.support.chain import (
+    LedgerChain,
+    make_headers,
+    make_keys,
+    make_settlement,
+    make_spec,
+    selector,
+)
 
 EXTRA = bytes(32)
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
@@ -37,7 +53,7 @@ def signed_by_a_wallet(chain, key, **changes):
     fields = {
         "nonce": chain.evm.nonce(chain.store.height, bytes.fromhex(key.address[2:])),
         "gasPrice": 0,
-        "gas": TRANSACTION_GAS,
+        "gas": TRANSACTION_GAS[2],
         "to": LEDGER.address,
         "value": 0,
         "data": chain.next_call(),
@@ -48,10 +64,10 @@ def signed_by_a_wallet(chain, key, **changes):
 
 
 def execute(chain, transaction, proposer=0):
-    return chain.evm.execute(proposer, transaction, chain.next_call(), EXTRA)
+    return chain.evm.execute(chain.keys[proposer].address, transaction, chain.next_call(), EXTRA)
 
 
-def test_block_hashes_never_change():
+def test_block_hashes_never_change(monkeypatch):
     """Stored runs can be audited only while the same input gives the same blocks."""
     keys = make_keys(5)
     spec = make_spec(keys)
@@ -59,7 +75,10 @@ def test_block_hashes_never_change():
     # Pinned, so that a new setting in the genesis leaves this test alone.
     spec.hash = "ab" * 32
     evm, calldata = Evm(spec, Store(None)), LedgerChain().next_call()
-    execution = evm.execute(1, evm.sign(keys[1], calldata), calldata, EXTRA)
+    monkeypatch.setattr("fedquorum.chain.evm.PROTOCOL", 1)
+    execution = evm.execute(
+        keys[1].address, evm.sign(keys[1], calldata), calldata, EXTRA, protocol=1
+    )
     assert (
         evm.header(0).hash.hex()
         == "000c0d56f5819288ce7b4780488916507fdd5712b766a7128f6dee3878713c1c"
@@ -105,7 +124,7 @@ def test_executing_stores_nothing(chain):
     [
         ({"nonce": 7}, "wrong nonce"),
         ({"gasPrice": 1}, "wrong gas price"),
-        ({"gas": TRANSACTION_GAS - 1}, "wrong gas"),
+        ({"gas": TRANSACTION_GAS[2] - 1}, "wrong gas"),
         ({"to": MEMBERSHIP.address}, "wrong to"),
         ({"to": None}, "wrong to"),
         ({"value": 1}, "wrong value"),
@@ -125,9 +144,8 @@ def test_only_the_proposer_signs_and_only_a_validator_proposes(chain):
     nonce = chain.evm.nonce(2, bytes.fromhex(chain.keys[2].address[2:]))
     with pytest.raises(RuleError, match="not signed by its proposer"):
         execute(chain, signed_by_a_wallet(chain, chain.keys[4], nonce=nonce), proposer=2)
-    for proposer in (4, 99):
-        with pytest.raises(RuleError, match="no validator"):
-            execute(chain, signed_by_a_wallet(chain, chain.keys[4]), proposer)
+    with pytest.raises(RuleError, match="not a validator"):
+        execute(chain, signed_by_a_wallet(chain, chain.keys[4], nonce=0), 4)
 
 
 def test_a_signature_fits_one_encoding_only(chain):
@@ -164,13 +182,15 @@ def test_deep_nesting_is_a_rule_error(chain):
     for _ in range(3000):
         nested = rlp.codec.length_prefix(len(nested), 0xC0) + nested
     with pytest.raises(RuleError, match="malformed"):
-        chain.evm.execute(0, nested, bytes(len(nested)), EXTRA)
+        chain.evm.execute(chain.keys[0].address, nested, bytes(len(nested)), EXTRA)
 
 
 def test_a_transaction_that_reverts_is_refused_with_its_reason(chain):
     calldata = bindings.seal_call(9, {})
     with pytest.raises(RuleError, match=r"RoundLedger: not the next seal$"):
-        chain.evm.execute(0, chain.evm.sign(chain.keys[0], calldata), calldata, EXTRA)
+        chain.evm.execute(
+            chain.keys[0].address, chain.evm.sign(chain.keys[0], calldata), calldata, EXTRA
+        )
 
 
 def test_a_restart_carries_on_the_same_chain(tmp_path):
@@ -188,7 +208,7 @@ def test_other_contracts_another_genesis_and_a_device_store_are_refused(chain):
     device = Store(None)
     device.append(chain.store.block(1), None)
     with pytest.raises(InputError, match="only validators"):
-        Evm(chain.spec, device)
+        Evm(chain.spec, device).header(1)
 
 
 @pytest.mark.parametrize(
@@ -216,6 +236,20 @@ def test_the_largest_network_fits_the_gas_limits():
     calldata = selector("closeness(uint256[4][],uint256[4])") + arguments
     output = chain.evm.call(2, bytes(20), LEDGER.address, calldata, BLOCK_GAS)
     assert list(eth_abi.decode(["uint256[]"], output)[0]) == closeness(rows, weights)
+
+
+@pytest.mark.long
+def test_the_most_invited_of_the_most_members_fit_one_transaction():
+    chain, made = LedgerChain(members=MOST_DEVICES), make_settlement(MOST_DEVICES, 1)
+    invited = {device: make_headers(1, 1)[0] for device in range(0, MOST_DEVICES, 16)}
+    outcomes = [
+        replace(each, standing=Standing.SELECTED if device in invited else Standing.UNINVITED)
+        for device, each in enumerate(made.outcomes)
+    ]
+    calls = [seal_call(1, invited), settle_call(1, replace(made, outcomes=outcomes))]
+    chain.next_call = lambda: calls.pop(0)
+    *events, _ = chain.grow(2).store.logs(first=2)
+    assert [device_settled(event).device for event in events] == list(invited)
 
 
 def test_importing_leaves_the_recursion_limit_and_needs_no_development_tool():

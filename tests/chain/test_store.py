@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from fedquorum.chain.store import Store
-from fedquorum.contracts.bindings import DEVICE_SETTLED, LEDGER, MEMBERSHIP, ROUND_SEALED, word
+from fedquorum.contracts.bindings import DEVICE_SETTLED, LEDGER, MEMBERSHIP, word
 from fedquorum.errors import InputError, RuleError, RunError
 from tests.support.chain import LedgerChain
 
@@ -135,7 +135,10 @@ def test_an_append_is_the_next_block_whole_or_nothing(history):
 def test_log_queries_agree_with_a_scan(history):
     store = filled(None, history)
     logs = [log for _, execution in history for log in execution.logs]
-    places = ([[], [DEVICE_SETTLED], [DEVICE_SETTLED, ROUND_SEALED]], [[], [word(2)]])
+    places = (
+        [[], [DEVICE_SETTLED], [DEVICE_SETTLED, LEDGER.topic("RoundSealed")]],
+        [[], [word(2)]],
+    )
     places += ([[], [word(0)], [word(4), word(1)]], [[]])
     for full, length, (first, last) in product(product(*places), range(5), [(1, 6), (3, 4)]):
         topics = full[:length]

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+import warnings
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -14,13 +15,13 @@ from fedquorum.audit.report.charts import charts
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.timing import PARTS
 from fedquorum.audit.report.view import view
-from fedquorum.audit.source import open_source
 from fedquorum.cli.main import main
 from fedquorum.node.events import Evaluated, Evidence, Refused, Rejected, Submitted, Traffic
 from fedquorum.node.folder import RunFolder
 from fedquorum.scoring.fixed import ONE
 from fedquorum.scoring.time_model import round_time
 from tests.support.reports import NAMES, ROUNDS, append_events, live_run
+from tests.support.runs import open_source
 
 
 @pytest.fixture
@@ -144,7 +145,21 @@ def test_every_chart_is_saved_as_a_plot_with_names_as_text(run, report, tmp_path
     saved = {file.stem for file in (tmp_path / "plots").glob("*.svg")}
     assert saved == {"timeline", *(chart.key for chart in charts(read(run)))}
     texts = set(ElementTree.parse(tmp_path / "plots" / "score.svg").getroot().itertext())
-    assert {*NAMES[1:], "Round", "Score"} <= texts
+    assert {*NAMES[1:], "Round", "Score (%)"} <= texts
+
+
+def test_plots_draw_chinese_and_japanese_names(tmp_path):
+    from fedquorum.audit.report.fonts import fonts_for
+    from tests.support.runs import simulate
+
+    names = ["北区节点", "みなみ拠点"]
+    if fonts_for(names)[1] != names:
+        pytest.skip("no font here has Chinese and Japanese")
+    path = simulate(tmp_path / "run", {"nodes": 2, "rounds": 2, "names": names})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        assert main(["report", str(path), "--plots", str(tmp_path / "plots")]) == 0
+    assert fonts_for(["a", "\U000f0000"])[1] == ["a", "member 1"]
 
 
 def test_the_runs_own_files_are_never_overwritten(run, report):

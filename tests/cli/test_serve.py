@@ -41,7 +41,7 @@ def test_a_growing_run_is_followed_and_only_changes_are_sent(tmp_path_factory, t
         append_events(RunFolder(replay.path), 1, [Refused(1, 0, "late"), Refused(4, 0, "early")])
         news = poll(news)
         assert [each["round"] for each in news["rounds"]] == [1]
-        assert "Round 4, not yet settled" in news["view"]["notes"][-1]
+        assert "early" in news["view"]["unsettled"][0]["text"]
 
         for request, status in (
             (f"{url}/rounds/4", 404),

@@ -13,7 +13,7 @@ from web3 import EthereumTesterProvider, Web3
 from fedquorum.contracts import bindings, build
 from fedquorum.contracts.bindings import LEDGER, MEMBERSHIP, Log
 from fedquorum.errors import RuleError
-from fedquorum.protocol.records import Amendment
+from fedquorum.protocol.amendments import Amendment
 from fedquorum.scoring.fixed import LIMIT
 from fedquorum.scoring.topsis_vikor import closeness
 from tests.support.chain import make_headers, make_settlement, model_hash
@@ -28,11 +28,20 @@ def deploy(web3, contract, *arguments):
     return factory(address=web3.eth.get_transaction_receipt(sent).contractAddress)
 
 
+def roll_of(web3, accounts):
+    """Creation code that returns all that follows its eleven bytes."""
+    code = b"\0" + b"".join(bytes.fromhex(account[2:]) for account in accounts)
+    sent = web3.eth.send_transaction(
+        {"from": accounts[0], "data": bytes.fromhex("600b5981380380925939f3") + code}
+    )
+    return web3.eth.get_transaction_receipt(sent).contractAddress
+
+
 @pytest.fixture(scope="module")
 def deployed():
     web3 = Web3(EthereumTesterProvider())
-    roster = list(range(VALIDATORS)), web3.eth.accounts[:MEMBERS]
-    membership = deploy(web3, MEMBERSHIP, GENESIS, *roster)
+    roster = list(range(VALIDATORS)), roll_of(web3, web3.eth.accounts[:MEMBERS])
+    membership = deploy(web3, MEMBERSHIP, GENESIS, *roster, web3.eth.accounts[-1])
     return membership, deploy(web3, LEDGER, membership.address, bytes.fromhex(model_hash(0)))
 
 
@@ -107,13 +116,22 @@ def test_membership_lists_members_and_knows_validators(deployed):
 
 def test_any_members_can_be_the_validators_but_not_none(ledger):
     first, second = ledger.w3.eth.accounts[:2]
-    views = deploy(ledger.w3, MEMBERSHIP, GENESIS, [1], [first, second]).functions
+    roll = roll_of(ledger.w3, [first, second])
+    views = deploy(ledger.w3, MEMBERSHIP, GENESIS, [1], roll, first).functions
     assert (views.validator_count().call(), views.validator_number(second).call()) == (1, 1)
     with pytest.raises(TransactionFailed, match="not a validator"):
         views.validator_number(first).call()
     factory = ledger.w3.eth.contract(abi=MEMBERSHIP.abi, bytecode=MEMBERSHIP.bytecode)
     with pytest.raises(TransactionFailed, match="no validator"):
-        factory.constructor(GENESIS, [], [first]).estimate_gas()
+        factory.constructor(GENESIS, [], roll, first).estimate_gas()
+
+
+def test_only_the_ledger_changes_a_member(deployed):
+    membership = deployed[0]
+    change = membership.functions.change(2, 0, membership.w3.eth.accounts[0], 0)
+    change.call({"from": membership.w3.eth.accounts[-1]})
+    with pytest.raises(TransactionFailed, match="not the ledger"):
+        change.call({"from": membership.w3.eth.accounts[0]})
 
 
 def test_a_seal_with_an_amendment_emits_the_new_last_round(ledger):
@@ -135,10 +153,11 @@ def test_a_seal_emits_its_updates_in_device_order(ledger):
     )
     *entries, last = send(ledger, calldata, sender=2)
     events = ledger.events
-    assert [decoded(events.UpdateSealed, bindings.update_sealed, entry) for entry in entries] == [
-        bindings.UpdateSealed(1, *update) for update in updates
+    assert [dict(events.UpdateSealed.process_log(entry).args) for entry in entries] == [
+        {"round": 1, "device": device, "update_hash": bytes.fromhex(update)}
+        for device, update in updates
     ]
-    assert decoded(events.RoundSealed, bindings.round_sealed, last) == bindings.RoundSealed(1, 2, 3)
+    assert events.RoundSealed.process_log(last).args == {"round": 1, "leader": 2, "updates": 3}
 
 
 def test_a_settlement_emits_every_figure_even_at_the_extremes(ledger):
@@ -159,7 +178,7 @@ def test_a_settlement_emits_every_figure_even_at_the_extremes(ledger):
     settled = decoded(ledger.events.RoundSettled, bindings.round_settled, last)
     assert settled == bindings.RoundSettled(1, 1, state.model)
     with pytest.raises(RuleError, match="not the expected event"):
-        bindings.round_sealed(as_log(last))
+        bindings.device_settled(as_log(last))
 
 
 @pytest.mark.parametrize("score", [-1, 2**51])
@@ -203,10 +222,9 @@ def test_a_seal_names_each_member_at_most_once(ledger, devices, reason):
     refuses(ledger, ledger.encode_abi("seal", [1, [(d, GENESIS) for d in devices]]), reason)
 
 
-@pytest.mark.parametrize("members", [MEMBERS - 1, MEMBERS + 1])
-def test_a_settlement_covers_every_member(ledger, members):
+def test_a_settlement_covers_only_members(ledger):
     send(ledger, seal(1))
-    refuses(ledger, settle(1, members), "one outcome for each member")
+    refuses(ledger, settle(1, MEMBERS + 1), "unknown device")
 
 
 criteria = st.integers(0, 3) | st.integers(0, 10**9) | st.integers(0, LIMIT)

@@ -157,3 +157,20 @@ def test_a_party_reads_its_images_by_the_shared_description(tmp_path):
     assert torch.equal(
         party.test().fetch(torch.arange(15)), task.test().fetch(torch.arange(30, 45))
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("npz", np.nan, "every value of its samples is NaN"),
+        ("npz", 1.5, "have identical inputs"),
+        ("csv", np.nan, "the others are empty or NaN"),
+        ("csv", 1.5, "have identical inputs"),
+    ],
+)
+def test_inputs_that_say_nothing_are_refused_with_the_cause(tmp_path, name, value, cause):
+    labels = np.arange(200) % 2
+    np.savez(tmp_path / "own.npz", x=np.full((200, 2), value), y=labels)
+    (tmp_path / "own.csv").write_text("a,label\n" + "".join(f"{value},{y}\n" for y in labels))
+    with pytest.raises(InputError, match=cause):
+        task_of(name=name, path=tmp_path / f"own.{name}")

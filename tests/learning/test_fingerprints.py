@@ -22,7 +22,7 @@ def test_data(): return torch.randn(20, 3), torch.arange(20) % 2
 def fingerprint(tmp_path):
     def fingerprint(change="pass", result="x, y"):
         (tmp_path / "task.py").write_text(TASK.format(change=change, result=result))
-        return task_of(task=tmp_path / "task.py").fingerprint(1)
+        return task_of(task=tmp_path / "task.py").fingerprints([1])[0]
 
     return fingerprint
 

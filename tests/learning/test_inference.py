@@ -74,7 +74,7 @@ def test_other_order_further_columns_gaps_and_unseen_categories(tmp_path):
     frame.loc[59, ["size", "place", "code"]] = None, "east", 9
     probabilities = run.predict(saved(frame, tmp_path / "new.csv"))
     assert probabilities[:59] == run.probabilities(59)
-    assert probabilities[59] == pytest.approx(run.model(torch.zeros(1, 9)).softmax(1)[0].tolist())
+    assert probabilities[59] == pytest.approx(run.model(torch.zeros(1, 5)).softmax(1)[0].tolist())
     assert not prepare(frame.convert_dtypes(), run.task.description)[59].any()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from fedquorum.config.loading import load_config
+from fedquorum.config.loading import load_config, override
 from fedquorum.learning.state import state_dict_of
 from fedquorum.learning.task import load_task
 from fedquorum.protocol.encoding import hash_of
@@ -60,7 +60,7 @@ def test_only_the_adapter_travels_and_peft_loads_it(tmp_path, monkeypatch, examp
     assert code.count("\n") < 40
     code = code.replace("Tokenizer.from_pretrained(BASE", "Tokenizer.from_pretrained(TOKENIZER")
     code += f"BASE, TOKENIZER = {str(tmp_path / 'base')!r}, {str(tmp_path / 'tokenizer')!r}\n"
-    (tmp_path / "task.py").write_text(code + "PRECISION = torch.float32\n")
+    (tmp_path / "task.py").write_text(code)
 
     settings = {"task": tmp_path / "task.py", "nodes": 2, "rounds": 2}
     config = load_config(EXAMPLES / example / "fedquorum.toml", settings)
@@ -79,3 +79,9 @@ def test_only_the_adapter_travels_and_peft_loads_it(tmp_path, monkeypatch, examp
     )
     loss = loaded(**everything(task.test())[0]).loss
     assert loss.item() == pytest.approx(last.metrics["loss"], rel=1e-5)
+
+    config = override(config, {"privacy.epsilon": 8, "rounds": 1})
+    private = Federation(config, task, *staged_genesis(config, task, addresses, hash_of(b"")))
+    (played,) = private.rounds()
+    assert all(header.spending for header in played.headers.values())
+    assert played.following.state.model != private.genesis.start.model

@@ -162,14 +162,15 @@ def test_labels_can_be_grouped(load, labels, positive):
 
 
 def test_sites_write_codes_differently_and_may_lack_values(save):
-    floats = FRAME.astype({"c": float}).to_csv(index=False, header=False)
-    gaps = FRAME.assign(a=None, c=FRAME.c.astype("Int64").mask(FRAME.c == 4))
+    twice = pandas.concat([FRAME, FRAME])
+    floats = twice.astype({"c": float}).to_csv(index=False, header=False)
+    gaps = twice.assign(a=None, c=twice.c.astype("Int64").mask(twice.c == 4))
     paths = [save(floats, "a"), save(gaps.to_csv(index=False, header=False, na_rep="?"), "b")]
     settings = {"name": "csv", "target": -1, "categorical": [2], "ignore": ["-3"]}
     task = task_of(paths=paths, **settings)
     assert names_in(task) == ["0", "2"]
     assert task.description["inputs"]["columns"][1]["categories"] == ["0", "1", "2", "3", "4.0"]
-    first, second = task.test().fetch(torch.arange(120)).split(60)
+    first, second = task.test().fetch(torch.arange(240)).split(120)
     assert torch.equal(first[:, 1:5], second[:, 1:5]) and not second[:, [0, 5]].any()
 
     healthy = save(FRAME.assign(label=0).to_csv(index=False, header=False))

@@ -112,7 +112,7 @@ def test_a_fault_is_named(load, text, settings, message):
 
 @pytest.mark.parametrize(("decimal", "mean"), [("point", 2), ("comma", 2000)])
 def test_the_decimal_mark_can_be_set(load, decimal, mean):
-    task = load("a;label\n" + "2.000;x\n2.000;y\n" * 30, decimal=decimal)
+    task = load("a;b;label\n" + "2.000;1;x\n2.000;2;y\n" * 30, decimal=decimal)
     assert task.description["inputs"]["columns"][0]["scaling"]["mean"] == [mean]
 
 

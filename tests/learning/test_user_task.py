@@ -151,6 +151,8 @@ def returning(value):
         (returning("torch.rand(9, 3 + device), [0] * 9"), r"device=1\) and .* differ in shape"),
         (returning("(3.5 - torch.arange(9.0)[:, None]).log(), [0] * 9"), "sample 4 holds NaN"),
         (returning("torch.randperm(200)[:99, None] / 9, [0] * 99"), "share .. samples"),
+        (returning("torch.arange(99.0)[:, None], [0, 1, 1] * 33"), "return the same 99 samples"),
+        (returning("torch.ones(99, 3), [0, 1, 1] * 33"), "samples have identical inputs"),
         (
             "def model(): return nn.Linear(3, 2)\n" + DATA.replace(".long()", " * 7"),
             r"shape \(2,\) for a target of shape \(\); it needs an output for each class: 8",

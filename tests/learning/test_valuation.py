@@ -30,6 +30,10 @@ def mlp():
     return nn.Sequential(nn.Flatten(), nn.Linear(48, 8), nn.ReLU(), nn.Linear(8, 3))
 
 
+def normalised():
+    return nn.Sequential(nn.Flatten(), nn.Linear(48, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
+
+
 def cnn():
     layers = nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 3)
     return nn.Sequential(*layers)
@@ -59,7 +63,9 @@ def averaged(model, updates, members):
 
 
 @pytest.mark.parametrize("utility", ["accuracy", "loss"])
-@pytest.mark.parametrize(("build", "has_short_cut"), [(mlp, True), (cnn, True), (Tied, False)])
+@pytest.mark.parametrize(
+    ("build", "has_short_cut"), [(mlp, True), (normalised, True), (cnn, False), (Tied, False)]
+)
 @torch.no_grad()
 def test_exact_values_equal_the_plain_computation(monkeypatch, build, has_short_cut, utility):
     model, updates, inputs, targets = setting(build)

@@ -9,8 +9,9 @@ import pytest
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.errors import InputError
 from fedquorum.net import tls
+from fedquorum.net.endpoint import Endpoint
 from fedquorum.net.mqtt import broker, client, packets
-from fedquorum.net.mqtt.transport import Endpoint, Transport
+from fedquorum.net.mqtt.transport import Transport
 from fedquorum.net.routing import Audience, Route
 from tests.support.mqtt import (
     ACCEPTED,

@@ -10,8 +10,6 @@ from fedquorum.protocol.messages import Kind
 from fedquorum.sim.schedules.world import NETWORK
 from tests.support.network import Script
 
-MANY_CHUNKS = {"parameters": 2000, "chunk_bytes": 100}
-
 
 def seconds_for(script, rounds):
     start = script.world.now
@@ -19,21 +17,18 @@ def seconds_for(script, rounds):
     return script.world.now - start
 
 
-def withholding(kinds, member=4):
-    return lambda sender, _, message: sender == member and message.kind in kinds
-
-
-@pytest.mark.parametrize(
-    ("kinds", "member"),
-    [((Kind.UPDATE, Kind.LATE_UPDATE), 4), ((Kind.CHUNK,), 4), ((Kind.CHUNK,), 1)],
-)
-def test_heartbeats_without_an_update_cost_two_deadlines_and_no_more(kinds, member):
+@pytest.mark.parametrize(("withheld", "member"), [("header", 4), ("blob", 4), ("blob", 1)])
+def test_heartbeats_without_an_update_cost_two_deadlines_and_no_more(withheld, member):
     script = Script(5)
-    script.drop = withholding(kinds, member)
+    if withheld == "header":
+        headers = Kind.UPDATE, Kind.LATE_UPDATE
+        script.drop = lambda sender, _, message: sender == member and message.kind in headers
+    else:
+        script.cut = lambda sender, _: sender == member
     assert seconds_for(script.start(), 2) > 2 * NETWORK.deadline
     assert seconds_for(script, 60) < 60 * 0.5
     assert script.block(124).chain_state.unawaited(script.world.spec.genesis.constants) == {member}
-    script.drop = lambda *_: False
+    script.drop = script.cut = lambda *_: False
     assert script.world.run(60, lambda: not script.referee.chain[-1].chain_state.overdue)
     height = len(script.referee.chain) + 1
     assert member in script.reach(height).sealed(height)
@@ -75,7 +70,6 @@ def test_one_validator_cannot_have_a_device_or_leader_judged():
 
 def test_if_nobody_is_worth_waiting_for_rounds_do_not_pass_empty_at_once():
     script = Script(4)
-    script.drop = lambda sender, receiver, message: message.kind is Kind.CHUNK
     script.slow = dict.fromkeys(range(4), 1000.0)
     script.start().reach(4)
     assert seconds_for(script, 1) > NETWORK.deadline
@@ -102,51 +96,16 @@ def test_a_leader_that_is_heard_and_keeps_failing_rests_ever_longer(lie):
     assert view_changes(script) <= 7
 
 
-def test_a_source_that_trickles_a_blob_is_replaced():
-    script, due = Script(5, settings=MANY_CHUNKS), [0.0]
-    script.faulty.add(0)
-
-    def delays(sender, receiver, message):
-        if (sender.index, receiver.index, message.kind) != (0, 4, Kind.CHUNK):
-            return (0.01,)
-        due[0] = max(due[0], script.world.now) + 0.2
-        return (due[0] - script.world.now,)
-
-    script.delays = delays
-    script.start().reach(2)
-    assert seconds_for(script, 1) < 2
-    assert script.said(0, Kind.CHUNK, 0)
-    assert 4 in script.sealed(3)
-
-
-def test_a_slow_link_finishes_and_carries_little_twice():
-    script, due, chunks = Script(5, settings=MANY_CHUNKS, deadline=100), [0.0], []
-
-    def delays(sender, receiver, message):
-        if (receiver.index, message.kind) != (4, Kind.CHUNK):
-            return (0.01,)
-        chunks.append(message)
-        due[0] = max(due[0], script.world.now) + 0.02
-        return (due[0] - script.world.now,)
-
-    script.delays = delays
-    assert 4 in script.start().reach(3).sealed(3)
-    assert len(chunks) == len({message.body for message in chunks})
-
-
-@pytest.mark.parametrize("kind", [Kind.CHUNKS_WANTED, Kind.BLOCKS_WANTED])
-def test_answers_are_limited_by_their_bytes(kind):
-    script = Script(5, settings={"parameters": 50_000}).start().reach(20)
+def test_answers_are_limited_by_their_bytes():
+    script = Script(5).start().reach(20)
     script.drop = lambda *_: True
-    model, signer = script.block(20).settlement.following.model, script.hosts[4].signer
+    signer = script.hosts[4].signer
     script.wire.clear()
     for stamp in range(10**12, 10**12 + 900):
-        is_chunks = kind is Kind.CHUNKS_WANTED
-        request = wire.ChunksWanted(stamp, model, (0,)) if is_chunks else wire.BlocksWanted(stamp)
-        script.hosts[1].deliver(encode(signer.sign(kind, 1, encode(request))))
+        request = encode(wire.BlocksWanted(stamp))
+        script.hosts[1].deliver(encode(signer.sign(Kind.BLOCKS_WANTED, 1, request)))
     answered = sum(len(message.body) for message in script.wire)
-    limits = script.world.spec.limits
-    earned = 21 * 2 * (201_000 + limits.certified)
+    earned = 21 * 2 * script.world.spec.limits.certified
     assert 0 < answered < earned + 2 * TRICKLE_BYTES_A_SECOND
     assert script.hosts[1].node.context.messaging.dropped["flood"] > 100
 

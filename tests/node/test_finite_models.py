@@ -15,7 +15,7 @@ FEDAVG = {"strategy": "fedavg"}
 def leading_with(script, vetoed):
     class Stage(Settling):
         def content(self):
-            return self.content_of(self._content.messages, vetoed)
+            return self.content_of(self._chosen, vetoed)
 
     script.hosts[2].node_type = type("Liar", (Node,), {"settling_type": Stage})
     script.faulty.add(2)

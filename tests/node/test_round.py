@@ -1,6 +1,5 @@
 """The rules that close the protocol's known holes, one test each, on whole nodes."""
 
-import gc
 import math
 
 import pytest
@@ -16,16 +15,13 @@ from fedquorum.node.validator.sealing import Sealing
 from fedquorum.node.validator.settling import Settling
 from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, encode, hash_of
-from fedquorum.protocol.messages import Kind
+from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation, UpdateHeader
-from fedquorum.protocol.round import Aggregate
 from fedquorum.protocol.work import Trained
 from fedquorum.scoring.fixed import ONE
 from fedquorum.sim.schedules.stand_ins import initial_model, weights_of
 from fedquorum.sim.schedules.world import NETWORK, VirtualHost
 from tests.support.network import Script
-
-UPLOAD = (Kind.UPDATE, Kind.CHUNK)
 
 
 def leader_that(script, index, stage_type, content):
@@ -136,10 +132,8 @@ def test_a_seal_that_omits_a_held_update_is_refused():
 
 def test_an_update_that_comes_within_the_grace_period_may_be_omitted():
     script = Script(5)
-    script.slow[4] = NETWORK.deadline - 0.1
-    script.drop = lambda _, receiver, message: (
-        receiver == 0 and message.sender == 4 and message.kind in UPLOAD
-    )
+    script.slow[4] = NETWORK.deadline - 0.5
+    script.cut = lambda _, receiver: receiver == 0 and script.world.now > 1
     script.start().reach(1)
     assert (script.view_of(1, 1), script.sealed()) == (0, {0, 1, 2, 3})
 
@@ -147,8 +141,9 @@ def test_an_update_that_comes_within_the_grace_period_may_be_omitted():
 def test_an_update_that_reached_one_validator_is_relayed_to_the_rest():
     script = Script(5)
     script.drop = lambda sender, receiver, message: (
-        sender == 4 and receiver != 3 and message.kind in UPLOAD
+        sender == 4 and receiver != 3 and message.kind is Kind.UPDATE
     )
+    script.cut = lambda sender, receiver: sender == 4 and receiver != 3
     script.start().reach(1)
     assert (script.view_of(1, 1), script.sealed()) == (0, set(range(5)))
 
@@ -158,13 +153,15 @@ def test_a_prepared_seal_is_exempt_from_the_censorship_rule():
     script = Script(5)
 
     def drop(sender, receiver, message):
-        cut_off = message.sender == 4 and receiver != 3
+        is_offer = message.kind is Kind.HOLDING and decode(message.body, Signed).sender == 4
+        cut_off = (message.sender == 4 or is_offer) and receiver != 3
         return cut_off or (message.kind is Kind.COMMIT and message.view == 0)
 
     script.drop = drop
+    script.cut = lambda sender, receiver: sender == 4 and receiver != 3
     script.start().world.run(60, lambda: all(script.said(i, Kind.COMMIT) for i in range(3)))
     script.hosts[0].kill()
-    assert len(set(script.said(3, Kind.RECEIPT))) == 4  # It holds every other member's update.
+    assert len(script.hosts[3].node._sealing._held) == 5
     script.world.run(60, lambda: script.referee.chain)
     assert (script.block(1).proposer, script.sealed()) == (0, {0, 1, 2, 3})
 
@@ -185,7 +182,7 @@ def test_a_device_that_signs_two_updates_cannot_split_the_vote():
 
 def test_a_withheld_blob_is_never_sealed():
     script = Script(5)
-    script.drop = lambda sender, _, message: sender == 4 and message.kind is Kind.CHUNK
+    script.cut = lambda sender, _: sender == 4
 
     leader_that(script, 0, Sealing, everything)
     assert script.start().reach(2).sealed() == {0, 1, 2, 3}
@@ -202,19 +199,6 @@ def test_a_device_tries_until_f_plus_one_validators_have_signed_a_receipt():
     tries = len(script.said(4, Kind.UPDATE))
     script.world.run(3.5)
     assert len(script.said(4, Kind.UPDATE)) == tries
-
-
-def test_a_settled_round_lets_go_of_its_model():
-    script = Script(4).start().reach(1)
-    stages = [host.node._validator.stage for host in script.hosts]
-    model = script.reach(2).hosts[0].blobs.get(script.block(2).settlement.following.model)
-    assert all(stage.ready_since is not None for stage in stages)
-    gc.collect()
-    assert not [
-        each
-        for each in gc.get_objects()
-        if type(each) is Aggregate and any(blob is model for blob in each.blobs.values())
-    ]
 
 
 def test_a_header_that_many_peers_relay_at_once_gets_one_receipt():
@@ -259,7 +243,7 @@ def test_attestations_are_a_quorum_distinct_whole_and_bound_to_the_seal(spoil, r
     script = Script()
 
     def content(stage):
-        if not {0, 1, 2} <= stage._attestations.held.keys() or not stage._content:
+        if not {0, 1, 2} <= stage._attestations.held.keys() or stage.ready_since is None:
             return None
         good = [stage._attestations.held[signer] for signer in range(3)]
 
@@ -267,7 +251,7 @@ def test_attestations_are_a_quorum_distinct_whole_and_bound_to_the_seal(spoil, r
             body = encode(replace(decode(good[2].body, Attestation), **changes))
             return script.hosts[2].signer.sign(Kind.ATTESTATION, 2, body)
 
-        return spoil(good, own), stage._content.settlement
+        return spoil(good, own), Settling.content(stage).settlement
 
     script.slow[3] = 0.2
     leader_that(script, 2, Settling, content)

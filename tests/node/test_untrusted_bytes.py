@@ -12,7 +12,8 @@ from fedquorum.chain.consensus.pbft import Claim
 from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.errors import RuleError
 from fedquorum.net import wire
-from fedquorum.net.messaging import LEAST_COST, REQUESTS_PER_SECOND
+from fedquorum.net.budget import LEAST_COST
+from fedquorum.net.messaging import REQUESTS_PER_SECOND
 from fedquorum.protocol.encoding import decode, decode_loosely, encode
 from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation
@@ -59,7 +60,7 @@ def test_a_device_cannot_vote_attest_or_announce_blocks(script):
 
 def test_replays_are_dropped_and_show_no_sign_of_life(script):
     script.reach(2).world.run(0.05)
-    replays = [m for m in script.wire if m.sender == 0 and m.height == 1 and m.kind != Kind.CHUNK]
+    replays = [m for m in script.wire if m.sender == 0 and m.height == 1]
     context = script.hosts[1].node.context
     context.messaging.dropped.clear()
     due = context.presence.due(0)
@@ -108,14 +109,6 @@ def test_early_messages_are_held_within_a_budget_for_each_sender(script):
     assert len(held) * LEAST_COST <= 3 * script.world.spec.limits.message
     assert counts == {"early": len(flood) + 2 - len(held)}
     assert held[-1].sender == 2
-
-
-def test_a_chunk_that_spoils_a_blob_is_not_stored(script):
-    context, wanted = script.hosts[1].node.context, "ab" * 32
-    context.transfers.want(wanted, [0])
-    chunk = encode(wire.Chunk(wanted, 0, initial_model(2)))
-    assert dropped(script, sign(script, kind=Kind.CHUNK, body=chunk)) == {"invalid": 1}
-    assert wanted not in context.blobs
 
 
 @pytest.mark.parametrize("kind", list(BODIES), ids=lambda kind: kind.name)

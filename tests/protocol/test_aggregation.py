@@ -1,18 +1,17 @@
-import weakref
+import tracemalloc
 
 import msgspec
 import numpy as np
 import pytest
 
-from fedquorum.protocol.aggregation import aggregate
+from fedquorum.protocol.compression import Compressed
 from fedquorum.protocol.weights import Layout, Tensor, check_update
 from fedquorum.scoring.fixed import LIMIT, ONE
-from tests.support.protocol import LAYOUT, table, weights_of
+from tests.support.protocol import LAYOUT, aggregated, table, weights_of
 
 
 def combined(run, base, updates, **figures):
-    made = aggregate(run.genesis, run.strategy, base, run.play(**figures), updates.__getitem__)
-    return made[0] if made else None
+    return aggregated(run, base, run.play(**figures), updates)[0]
 
 
 def test_parameters_are_clipped_but_statistics_and_counters_are_not():
@@ -26,10 +25,6 @@ def test_parameters_are_clipped_but_statistics_and_counters_are_not():
     assert (result.parameters.dtype, result.counters.dtype) == (np.float32, np.int64)
 
 
-def test_a_barren_round_gives_no_model():
-    assert combined(table("fedavg"), weights_of([1, 1]), [], sealed=[]) is None
-
-
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_long_model_has_the_bits_of_plain_arithmetic_in_member_order(precision):
     vectors = np.random.default_rng(0).normal(size=(4, 70_001)).astype(precision)
@@ -40,27 +35,23 @@ def test_a_long_model_has_the_bits_of_plain_arithmetic_in_member_order(precision
     assert result.tobytes() == np.array(expected, precision).tobytes()
 
 
-def test_the_mean_holds_one_update_at_a_time_and_loads_none_without_weight():
-    loaded = {}
-
-    def update_of(device):
-        assert all(reference() is None for reference in loaded.values())
-        update = weights_of([device, 0])
-        loaded[device] = weakref.ref(update.parameters)
-        return update
-
-    run = table("fedavg", [1, 0, 1, 1])
-    aggregate(run.genesis, run.strategy, weights_of([0, 0]), run.play(), update_of)
-    assert list(loaded) == [0, 2, 3]
+@pytest.mark.parametrize("preset", ["fedavg", "median"])
+def test_the_memory_taken_does_not_grow_with_the_updates(preset):
+    base, run = weights_of(np.zeros(4_000_000)), table(preset, [1] * 30)
+    updates = [Compressed.between(base, weights_of(base.parameters + 1))] * 30
+    tracemalloc.start()
+    result = combined(run, base, updates)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.parameters[-1] == pytest.approx(1)
+    assert peak < 2 * base.parameters.nbytes
 
 
 @pytest.mark.parametrize("preset", ["fedavg", "median", "trimmed-mean"])
 def test_the_largest_scale_still_gives_a_valid_model(preset):
     run = table(preset, [1])
     outcomes = [msgspec.structs.replace(run.play()[0], weight=ONE, scale=LIMIT)]
-    [result] = aggregate(
-        run.genesis, run.strategy, weights_of([-1e5, 1e5]), outcomes, lambda _: weights_of([1e5, 0])
-    )
+    [result] = aggregated(run, weights_of([-1e5, 1e5]), outcomes, [weights_of([1e5, 0])])
     check_update(result, LAYOUT)
     assert result.parameters.tolist() == [1e5, -1e5]
 

@@ -6,7 +6,7 @@ from fedquorum.chain.blocks import Block, Certified
 from fedquorum.chain.consensus.pbft import Claim, Justification, Prepared
 from fedquorum.contracts.bindings import settle_call
 from fedquorum.net.wire import Blocks, Status
-from fedquorum.protocol import limits
+from fedquorum.protocol import amendments, limits
 from fedquorum.protocol.chain_state import ChainState, FailedLeader
 from fedquorum.protocol.encoding import encode
 from fedquorum.protocol.messages import Kind, Signed
@@ -14,11 +14,11 @@ from fedquorum.protocol.parts.valuation import FIGURES
 from fedquorum.protocol.reasons import Reason
 from fedquorum.protocol.records import (
     MOST_MOMENTS,
-    Amendment,
     Attestation,
     Outcome,
     RoundState,
     Settlement,
+    Spending,
     Standing,
     UpdateHeader,
 )
@@ -59,12 +59,23 @@ def test_the_largest_proposal_view_change_and_certified_block_fit(members, valid
         HASH, dict.fromkeys(FIGURES, vector), vector, vector, (LIMIT,) * validators, vector, -LIMIT
     )
     failed = (FailedLeader(LIMIT, LIMIT, LIMIT, True),) * validators
-    chain_state = ChainState(LIMIT, LIMIT, failed, ((LIMIT, LIMIT),) * members)
-    approvals = (signed(Kind.APPROVAL, Amendment(LIMIT)),) * validators
+    chain_state = ChainState(
+        LIMIT, LIMIT, failed, ((LIMIT, LIMIT),) * members, (LIMIT,) * amendments.MOST_AMENDMENTS
+    )
+    texts = "c" * amendments.LONGEST_CERTIFICATE, "b" * amendments.LONGEST_BROKER
+    changes = [amendments.Change("\U0001f3e5" * 64, 2, "0x" + "f" * 40, LIMIT, *texts)] * 16
+    approvals = (
+        signed(Kind.APPROVAL, amendments.Amendment(LIMIT, changes, LIMIT, LIMIT)),
+    ) * validators
     votes = (signed(Kind.PREPARE, bytes(32)),) * validators
-    transaction = settle_call(LIMIT, settlement) + bytes(128)
+    transaction = settle_call(LIMIT, settlement, dict(enumerate(changes))) + bytes(128)
     for messages in (
-        (signed(Kind.UPDATE, UpdateHeader(LIMIT, HASH, HASH, LIMIT, -LIMIT)),) * members,
+        (
+            signed(
+                Kind.UPDATE, UpdateHeader(LIMIT, HASH, HASH, LIMIT, -LIMIT, Spending(*[LIMIT] * 3))
+            ),
+        )
+        * members,
         (signed(Kind.ATTESTATION, attestation),) * validators,
     ):
         content = messages, approvals, settlement, chain_state, transaction

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from fedquorum.errors import InputError
-from fedquorum.protocol.aggregation import aggregate
-from tests.support.protocol import table, weights_of
+from tests.support.protocol import aggregated, table, weights_of
 
 CHANGES = [(0.5, -0.02), (0.25, 0.04), (-1.0, 0.0), (0.001, 0.03)]
 
@@ -19,9 +18,7 @@ def trajectory(preset, **rules):
     model, moments, found = weights_of([1, 2]), [], []
     for change in CHANGES:
         update = weights_of(model.parameters + np.float32(change))
-        model, *moments = aggregate(
-            run.genesis, run.strategy, model, run.play(), {0: update}.get, moments
-        )
+        model, *moments = aggregated(run, model, run.play(), [update], moments)
         found.append(model.parameters)
     return np.array(found)
 

@@ -5,9 +5,8 @@ import pytest
 
 from fedquorum.config.loading import load_config
 from fedquorum.errors import InputError, RunError
-from fedquorum.protocol.aggregation import aggregate
 from fedquorum.protocol.strategy import load_strategy, resolve
-from tests.support.protocol import column, fractions, table, weights_of, words
+from tests.support.protocol import aggregated, column, fractions, table, weights_of, words
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_rule"
 HEADER = "import numpy as np\nfrom fedquorum.protocol.parts.own import part, preset\n"
@@ -87,9 +86,7 @@ def test_a_ranking_an_invitation_and_a_clipping(with_part):
 def test_a_combination(with_part):
     run = with_part("combination", "changes.max(axis=0)", arguments="changes, weights")
     updates = [weights_of(values) for values in ([1, 5], [2, 4], [3, 0])]
-    [result] = aggregate(
-        run.genesis, run.strategy, weights_of([9, 1]), run.play(), updates.__getitem__
-    )
+    [result] = aggregated(run, weights_of([9, 1]), run.play(), updates)
     assert result.parameters.tolist() == [3, 5]
 
 
@@ -97,8 +94,8 @@ def test_a_combination(with_part):
 def test_a_combination_is_checked(with_part, expression):
     run = with_part("combination", expression, arguments="changes, weights")
     with pytest.raises(RunError, match="the combination my-rule"):
-        aggregate(
-            run.genesis, run.strategy, weights_of([0, 0]), run.play(), lambda _: weights_of([1, 1])
+        aggregated(
+            run, weights_of([0, 0]), run.play(), [weights_of([1, 1])] * len(run.state.invited)
         )
 
 

@@ -10,7 +10,7 @@ from fedquorum.protocol.reasons import Reason
 from fedquorum.scoring.fixed import ONE
 from fedquorum.sim.compare.grid import grid
 from fedquorum.sim.compare.result import play_cell
-from tests.support.rounds import Federation
+from tests.support.rounds import Federation, updates_in
 
 # The digits, large enough for a mark to hide in.
 IMAGES = """
@@ -26,6 +26,21 @@ def data():
     images = torch.tensor(digits.images / 16, dtype=torch.float32)[:, None]
     large = nn.functional.interpolate(images, size=16, mode="bilinear")
     return nn.functional.pad(large, (2, 2, 2, 2)), torch.tensor(digits.target)
+"""
+
+# Texts in which each token mostly follows from the one before.
+TEXTS = """
+import torch
+from torch import nn
+
+def model():
+    return nn.Sequential(nn.Embedding(60, 32), nn.Linear(32, 256), nn.ReLU(), nn.Linear(256, 60))
+
+def data():
+    random = torch.Generator().manual_seed(0)
+    steps = torch.randint(1, 4, (1000, 17), generator=random)
+    texts = (steps.cumsum(1) + torch.randint(60, (1000, 1), generator=random)) % 60
+    return texts[:, :-1], texts[:, 1:]
 """
 
 
@@ -56,14 +71,15 @@ def test_the_values_add_up_to_the_fall_of_the_validation_loss():
     assert table([played], "shapley").sum() / ONE == pytest.approx(fall, rel=0.05)
 
 
-def test_the_model_repeats_the_attested_part_of_its_last_change():
-    members = Federation.of({"rounds": 2, "training.steps": 5})
+def test_the_model_repeats_the_attested_part_of_this_change_and_the_last():
+    members = Federation.of({"rounds": 2, "training.steps": 5, "rules.compression": "none"})
     first, second = members.rounds()
     start, middle = members.start.parameters, first.following.model.parameters
     momentum = second.following.state.momentum / ONE
-    assert (first.following.state.momentum, momentum) == (0, 0.9)
-    changes = [each.trained.update.parameters - middle for each in second.deliveries.values()]
-    expected = middle + momentum * (middle - start) + table([second], "weight")[0] / ONE @ changes
+    assert momentum == 0.9
+    changes = [each.parameters - middle for each in updates_in(second)]
+    moved = middle + table([second], "weight")[0] / ONE @ changes
+    expected = moved + momentum * (moved - start)
     np.testing.assert_allclose(second.following.model.parameters, expected, atol=1e-6)
 
 
@@ -124,18 +140,27 @@ def test_a_backdoor_that_passes_fedavg_is_left_out(tmp_path, scenario):
     assert [each.contribution == 0 for each in ours.devices] == [True] * 2 + [False] * 5
 
 
+def test_a_few_texts_tell_honest_updates_from_noise(tmp_path):
+    (task := tmp_path / "task.py").write_text(TEXTS)
+    training = {"learning_rate": 0.5, "steps": 10}
+    attacks = [{"kind": "gaussian", "devices": [4], "strength": 0.01}]
+    settings = {"task": task, "nodes": 5, "rounds": 2, "training": training, "attacks": attacks}
+    reasons = table(Federation.of(settings).rounds(), "reason")
+    assert reasons[-1].tolist() == [0, 0, 0, 0, Reason.COPIED]
+
+
 def test_an_own_attack_poisons_batches_and_forges_changes(tmp_path):
     def sent(code):
         file = tmp_path / f"{len(code)}.py"
         file.write_text(code)
         attacks = [{"kind": "own", "file": str(file), "devices": [0]}]
         members = Federation.of({"rounds": 1, "training.steps": 10, "attacks": attacks})
-        updates = [each.trained.update for each in members.rounds()[0].deliveries.values()]
+        updates = updates_in(members.rounds()[0])
         return members, updates
 
     members, (first, *honest) = sent("def forge(own, honest): return honest.mean(axis=0)")
     mean = np.mean([each.parameters for each in honest], axis=0)
-    np.testing.assert_allclose(first.parameters, mean, atol=1e-6)
+    np.testing.assert_allclose(first.parameters, mean, atol=3e-4)
     members, (first, *_) = sent("def poison(inputs, targets): return inputs, targets * 0")
     assert members.learner(0).evaluate(first)["recall"] == pytest.approx(0.1)
     for code, words in ("x = 1", "needs a function"), ("def forge(a, b): return [1]", "shape"):

@@ -10,11 +10,13 @@ from fedquorum.chain import blocks
 from fedquorum.chain.consensus.pbft import Consensus
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.chain.evm import Evm
+from fedquorum.chain.spec import ChainSpec
 from fedquorum.node.validator import attestations, settling
 from fedquorum.node.validator.voting import Validator
 from fedquorum.protocol.encoding import decode, decode_loosely
 from fedquorum.protocol.limits import Limits
 from fedquorum.sim.schedules import schedule
+from fedquorum.sim.schedules.changes import KINDS
 from fedquorum.sim.schedules.referee import ViolationError
 from fedquorum.sim.schedules.schedule import DEVICE_ROLES, ROLES, SIZES, Schedule
 from fedquorum.sim.schedules.stand_ins import toy_run
@@ -25,7 +27,8 @@ def test_a_batch_of_schedules_breaks_no_promise_and_covers_every_fault():
     faults = {*ROLES, *DEVICE_ROLES, "crashes", "lost stores", "partitions", "view changes"} - {
         "wipe"
     }
-    faults |= {"amendments", "leaders passed over", "19 chunks of 11 B"}
+    faults |= {"amendments", "leaders passed over", "compression int8", "compression none"}
+    faults |= {*KINDS, "votes of the removed"}
     assert all(tally[fault] for fault in faults), tally
     assert all(tally[f"{size} validators"] for size in SIZES), tally
 
@@ -62,6 +65,40 @@ def small_quorum(patch):
 
 def forgetful_view_change(patch):
     patch.setattr(Consensus, "_highest_claim", lambda self, view_changes: None)
+
+
+def earlier_quorum(patch):
+    """After a change, as many votes are enough as were before it."""
+    right = ChainSpec.amended
+
+    def wrong(self, seal):
+        if after := right(self, seal):
+            after.validators.quorum = self.validators.quorum
+        return after
+
+    patch.setattr(ChainSpec, "amended", wrong)
+
+
+def earlier_validators(patch):
+    """The votes of those who were removed still count."""
+    is_authentic, amended = ChainSpec.is_authentic, ChainSpec.amended
+
+    class Lenient(ValidatorSet):
+        def __contains__(self, member):
+            return member in self.ids or member in self.earlier
+
+    def wrong(self, seal):
+        if after := amended(self, seal):
+            after.validators = Lenient(after.validators)
+            after.validators.earlier = self.validators
+        return after
+
+    patch.setattr(ChainSpec, "amended", wrong)
+    patch.setattr(
+        ChainSpec,
+        "is_authentic",
+        lambda self, message: any(is_authentic(each, message) for each in self.epochs()),
+    )
 
 
 def votes_before_storage(patch):
@@ -101,6 +138,8 @@ def unbounded_claim(patch):
     [
         (small_quorum, "two blocks have commit certificates|different blocks"),
         (forgetful_view_change, "two blocks have commit certificates|different blocks"),
+        (earlier_quorum, "no quorum of the validators of its height|two blocks have commit"),
+        (earlier_validators, "no quorum of the validators of its height"),
         (votes_before_storage, "signed two|forgot the block|which it had left"),
         (any_encoding, "honest PRE_PREPARE message is over its size limit"),
         (unbounded_claim, "honest PRE_PREPARE message is over its size limit"),

@@ -1,4 +1,4 @@
-"""The archive that record.py wrote for format 1. Add one for each released format; change none."""
+"""The archives that record.py wrote. Add one for each released format; change none."""
 
 import json
 import tarfile
@@ -6,11 +6,16 @@ from pathlib import Path
 
 import pytest
 
-ARCHIVE = Path(__file__).with_name("format-1-kinds.tar.xz")
-WRITTEN_IN = "/tmp/format-1/cases"
+ARCHIVES = {each: Path(__file__).with_name(f"format-{each}-kinds.tar.xz") for each in (1, 2)}
 
-with tarfile.open(ARCHIVE) as _archive:
-    ANSWERS = json.load(_archive.extractfile(_archive.next()))
+
+def answers_in(path):
+    with tarfile.open(path) as archive:
+        return json.load(archive.extractfile(archive.next()))
+
+
+RECORDED = {form: answers_in(path) for form, path in ARCHIVES.items()}
+ANSWERS = RECORDED[1]
 
 
 def recorded_part(now, then):

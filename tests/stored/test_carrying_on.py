@@ -1,4 +1,4 @@
-"""Runs, keys, cards and geneses of format 1 go on under this release, and keep their past."""
+"""Runs, keys, cards and geneses of earlier releases go on, and keep their past."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ import pytest
 
 from fedquorum.node.folder import RunFolder
 from tests.stored import questions
-from tests.stored.archive import ANSWERS, assert_as_recorded
+from tests.stored.archive import ANSWERS, RECORDED, assert_as_recorded
 from tests.support.commands import blocks_of
 
 PATIENCE = 150
@@ -248,3 +248,30 @@ def test_old_keys_start_a_run_from_an_old_or_a_new_genesis(stored, genesis):
     first, *others = (questions.audit(folder / name / "run") for name in VALIDATORS)
     assert (first["verdict"], first["rounds"]) == ("verified", 3)
     assert others == [first] * 3
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "simulated-sealed",
+        "simulated-changes",
+        "simulated-private",
+        *(pytest.param(case, marks=pytest.mark.long) for case in ("live-sealed", "live-changes")),
+    ],
+)
+def test_a_run_of_format_2_goes_on(stored, case):
+    run, then = stored(f"{case}/run", 2), RECORDED[2]["reading"][f"{case}/run"]
+    if case.startswith("live"):
+        call_in_each([run.parent], "run", "--resume", "--out=run", *more(4))
+    else:
+        questions.output_of("simulate", "--resume", "--out", run, *more(4))
+    assert_as_recorded(questions.history(run)[: len(then["history"])], then["history"])
+    findings = questions.audit(run, "--genesis", then["audit"]["genesis"])
+    assert (findings["verdict"], findings["rounds"]) == ("verified", 4)
+
+
+@pytest.mark.long
+def test_keys_and_a_genesis_of_format_2_go_on(stored):
+    run_nodes(folder := stored("hosts-sealed", 2))
+    findings = questions.audit(folder / "north" / "run")
+    assert (findings["verdict"], findings["rounds"]) == ("verified", 3)

@@ -1,4 +1,4 @@
-"""Run folders of format 1 give the answers that the release which wrote them gave."""
+"""Stored run folders give the answers that the release which wrote them gave."""
 
 import csv
 import tarfile
@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 from tests.stored import questions
-from tests.stored.archive import ANSWERS, assert_as_recorded
+from tests.stored.archive import ANSWERS, RECORDED, assert_as_recorded
 from tests.stored.tampering import TAMPERS
 
 REASONS = {
@@ -26,6 +26,12 @@ REASONS = {
 }
 
 
+def recorded(question):
+    return pytest.mark.parametrize(
+        ("form", "name"), [(form, name) for form in RECORDED for name in RECORDED[form][question]]
+    )
+
+
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
@@ -38,36 +44,36 @@ def test_the_archive_holds_every_preset_and_reason_and_a_cheat():
     assert cheated["audit"]["offences"] and cheated["report"]["totals"]["view_changes"]
 
 
-@pytest.mark.parametrize("name", ANSWERS["reading"])
-def test_history_audit_report_export_and_prune(stored, name):
-    run = stored(name)
+@recorded("reading")
+def test_history_audit_report_export_and_prune(stored, form, name):
+    run, answers = stored(name, form), RECORDED[form]
     before = contents(run)
-    assert_as_recorded(questions.reading(run, run.with_name("parts.py")), ANSWERS["reading"][name])
+    assert_as_recorded(questions.reading(run, run.with_name("parts.py")), answers["reading"][name])
     # Whoever reads the log that a killed node left rebuilds SQLite's index of it.
     changed = {file for file, _ in before.items() ^ contents(run).items()}
     assert {file.name for file in changed} <= {"chain.sqlite-shm"}
-    assert_as_recorded(questions.pruning(run), ANSWERS["pruning"][name])
+    assert_as_recorded(questions.pruning(run), answers["pruning"][name])
 
 
-@pytest.mark.parametrize("name", ANSWERS["serving"])
-def test_serve(stored, name):
-    assert_as_recorded(questions.serving(stored(name)), ANSWERS["serving"][name])
+@recorded("serving")
+def test_serve(stored, form, name):
+    assert_as_recorded(questions.serving(stored(name, form)), RECORDED[form]["serving"][name])
 
 
 @pytest.mark.parametrize("tamper", TAMPERS)
-@pytest.mark.parametrize("name", ANSWERS["tampered"])
-def test_a_tampered_folder_fails(stored, name, tamper):
-    TAMPERS[tamper](run := stored(name))
+@recorded("tampered")
+def test_a_tampered_folder_fails(stored, form, name, tamper):
+    TAMPERS[tamper](run := stored(name, form))
     findings = questions.audit(run)
     assert findings["status"] == 1
-    assert_as_recorded(findings, ANSWERS["tampered"][name][tamper])
+    assert_as_recorded(findings, RECORDED[form]["tampered"][name][tamper])
 
 
-@pytest.mark.parametrize("field", ["score", "reason"])
-def test_a_wrong_block_that_a_quorum_signed_fails(stored, field):
-    findings = questions.audit(stored(name := f"forged-{field}/run"))
+@recorded("forged")
+def test_a_wrong_block_that_a_quorum_signed_fails(stored, form, name):
+    findings, field = questions.audit(stored(name, form)), name[len("forged-") : -len("/run")]
     assert findings["fault"] == {"field": field, "round": 2, "device": "node-4"}
-    assert_as_recorded(findings, ANSWERS["forged"][name])
+    assert_as_recorded(findings, RECORDED[form]["forged"][name])
 
 
 @pytest.mark.parametrize("name", ["live", "tv-fedavg", "graded-shapley", "fedtsv"])

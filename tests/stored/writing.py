@@ -1,6 +1,6 @@
 """The run folders that record.py has a release write.
 
-Commands write them. The release's internals, here those of format 1, serve only to spare imports,
+Commands write them. The release's internals, here those of format 2, serve only to spare imports,
 to stop a node at a chosen block and to forge blocks.
 """
 
@@ -38,7 +38,7 @@ FIRST_PORT = 21100
 
 # Between them, these give every reason for which a built-in part leaves a device out.
 PRESET_SETTINGS = {
-    "quorum": {
+    "gated": {
         "nodes": 10,
         "model.hidden": 4,
         "rules.seats": 0.5,
@@ -235,7 +235,7 @@ def hosts(case, port, settings=(), table=None):
         write_config(folder / "network.toml", settings)
         if table is not None:
             table[index :: len(folders)].to_csv(folder / "own.csv", index=False)
-        broker = [f"--broker=127.0.0.1:{port + index}"] if index < 4 else []
+        broker = [f"--broker=127.0.0.1:{port + 2 * index}"] if index < 4 else []
         card = f"--card=../cards/{folder.name}.card"
         call([folder], "keygen", "network.toml", "--name", folder.name, card, *broker)
     call([case], "genesis", "north/network.toml")
@@ -299,9 +299,16 @@ def write_local(cases):
     local(cases / "live-sealed", "run", heights=[3, 3, 3, 2, 2])
     local(cases / "live-one-ahead", "run", heights=[3, 4, 3, 3, 3])
 
+    changes = '[{kind="join", node=4, round=2, validator=true}, {kind="leave", node=0, round=3}]'
+    for mode, verb in (("simulated", "simulate"), ("live", "run")):
+        local(cases / f"{mode}-changes", verb, {"changes": changes})
+        local(cases / f"{mode}-private", verb, {"privacy.epsilon": 8, "privacy.rounds": 4})
+    local(cases / "simulated-exact", "simulate", {"rules.compression": '"none"'})
+    local(cases / "simulated-patient", "simulate", {"rules.patience": 1})
+
     original = cases / "simulated"
     forged(cases / "forged-score", original, "score", lambda score: score + 1)
-    forged(cases / "forged-reason", original, "reason", lambda text: text.replace("Its", "The"))
+    forged(cases / "forged-reason", original, "reason", lambda reason: type(reason)(reason + 1))
 
 
 def write_hosts(cases):
@@ -310,6 +317,7 @@ def write_hosts(cases):
     call(folders, *node)
     call(folders, *node, "--rounds=3")
     table = {"data.name": '"csv"', "data.path": '"own.csv"'}
+    table["data.classes"] = ["first", "second", "third"]
     call(hosts(cases / "hosts-tables", FIRST_PORT + 10, table, wines()), *node)
     case = cases / "hosts-sealed"
     interrupt(case, hosts(case, FIRST_PORT + 20), node, [3, 3, 3, 2, 2])

@@ -134,7 +134,9 @@ class LedgerChain:
         parent = self.store.block(height - 1).block.digest if height > 1 else self.spec.hash
         proposer, calldata = self.spec.validators.rotation(height)[0], self.next_call()
         transaction = self.evm.sign(self.keys[proposer], calldata)
-        execution = self.evm.execute(proposer, transaction, calldata, bytes.fromhex(parent))
+        execution = self.evm.execute(
+            self.keys[proposer].address, transaction, calldata, bytes.fromhex(parent)
+        )
         settlement = None if is_seal(height) else make_settlement(len(self.keys), round_of(height))
         hashes = (execution.block_hash, execution.state_root)
         block = Block(

@@ -2,12 +2,13 @@
 
 import multiprocessing
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 
 import pytest
 
@@ -34,11 +35,16 @@ def wait_for(condition, describe=str, seconds=PATIENCE):
 
 
 def free_ports(count):
+    """The one after each is free too. All lie below those that connections take at random."""
+    ports = []
     with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
+        while len(ports) < count:
+            port = random.SystemRandom().randrange(20_000, 32_000, 2)
+            with suppress(OSError):
+                for each in (port, port + 1):
+                    stack.enter_context(socket.create_server(("127.0.0.1", each)))
+                ports.append(port)
+    return ports
 
 
 def _run_command(folder, words, log):

@@ -4,8 +4,9 @@ from functools import cache
 
 from fedquorum.chain.consensus.pbft import Claim
 from fedquorum.net import wire
-from fedquorum.protocol.messages import Kind
-from fedquorum.protocol.records import Amendment, Attestation, UpdateHeader
+from fedquorum.protocol.amendments import Amendment
+from fedquorum.protocol.messages import Kind, Signed
+from fedquorum.protocol.records import Attestation, UpdateHeader
 from tests.support.network import Script
 
 BODIES = {
@@ -16,7 +17,7 @@ BODIES = {
     Kind.ATTESTATION: Attestation,
     Kind.APPROVAL: Amendment,
     Kind.BLOCK: wire.Blocks,
-    Kind.CHUNK: wire.Chunk,
+    Kind.HOLDING: Signed,
 }
 
 

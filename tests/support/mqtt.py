@@ -5,9 +5,10 @@ import functools
 from contextlib import asynccontextmanager
 
 from fedquorum.chain.spec import Signer
+from fedquorum.net.credentials import log_in
+from fedquorum.net.endpoint import Endpoint
 from fedquorum.net.mqtt.broker import MemberBroker
-from fedquorum.net.mqtt.client import Endpoint, Link
-from fedquorum.net.mqtt.credentials import log_in
+from fedquorum.net.mqtt.client import Link
 from fedquorum.net.mqtt.topics import largest_packet, topic
 from fedquorum.net.routing import Audience
 from fedquorum.sockets import listen

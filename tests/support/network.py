@@ -1,11 +1,14 @@
 """Whole nodes under a virtual clock, for tests that read as scripts."""
 
+import math
+
 from msgspec.structs import replace
 
 from fedquorum.node.events import Committed
 from fedquorum.sim.liars import lying_node
 from fedquorum.sim.schedules.referee import Referee
 from fedquorum.sim.schedules.stand_ins import HashingMachine, toy_run
+from fedquorum.sim.schedules.transfers import Passage
 from fedquorum.sim.schedules.world import JOB_SECONDS, LATENCY, NETWORK, Conditions, World
 
 
@@ -21,6 +24,8 @@ class Script(Conditions):
         self.faulty = set(liars or ())
         self.referee = Referee(self.world, self.faulty)
         self.drop = lambda sender, receiver, message: False
+        self.cut = lambda sender, receiver: False
+        """The same for blobs."""
         self.slow = {}
         self.wire = []
         for index, lie in (liars or {}).items():
@@ -28,6 +33,9 @@ class Script(Conditions):
 
     def delays(self, sender, receiver, message):
         return () if self.drop(sender.index, receiver.index, message) else (LATENCY,)
+
+    def passage(self, sender, receiver, size):
+        return Passage(math.inf if self.cut(sender.index, receiver.index) else 2 * LATENCY)
 
     def job_seconds(self, host):
         return self.slow.get(host.index, JOB_SECONDS)
@@ -49,7 +57,7 @@ class Script(Conditions):
 
     def reach(self, height, seconds=120):
         """Run until every honest node that is up has this block."""
-        assert self.world.run(seconds, lambda: min(self.heights()) >= height), self.heights()
+        assert self.world.run(seconds, lambda: min(self.heights() or [0]) >= height), self.heights()
         return self
 
     def heights(self):

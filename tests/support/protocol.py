@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from fedquorum.config.loading import build_config
+from fedquorum.protocol.aggregation import Weighted, aggregate
 from fedquorum.protocol.genesis import Genesis, Member
 from fedquorum.protocol.new_genesis import make_genesis
 from fedquorum.protocol.reasons import in_words
 from fedquorum.protocol.records import RoundState, UpdateHeader
 from fedquorum.protocol.settlement import check_figures, settle
 from fedquorum.protocol.strategy import Strategy, load_strategy
+from fedquorum.protocol.updates import Update
 from fedquorum.protocol.weights import Layout, Tensor, Weights
 from fedquorum.scoring.fixed import ONE, to_fixed
 
@@ -57,6 +59,14 @@ def table(strategy, samples=(100, 100, 100, 100), grades=None, layout=LAYOUT, **
     )
     parts_file = Path(config.parts.file) if config.parts.file else None
     return Table(genesis, load_strategy(genesis, parts_file), genesis.start)
+
+
+def aggregated(run, base, outcomes, updates, moments=()):
+    weighted = [
+        Weighted(Update(base, update, run.genesis.constants), outcome.weight, outcome.scale)
+        for outcome, update in zip(outcomes, updates, strict=True)
+    ]
+    return aggregate(run.genesis, run.strategy, base, weighted, moments)
 
 
 def fractions(values):

@@ -6,7 +6,9 @@ import socket
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
+from pathlib import Path
 
+from fedquorum.audit.source import FolderSource, RemoteSource, is_url
 from fedquorum.chain.blocks import Certified
 from fedquorum.chain.evm import Evm
 from fedquorum.chain.ledger import Content, Ledger
@@ -82,6 +84,12 @@ def certify(signers, block, voters=(0, 1, 2), view=0):
     digest = bytes.fromhex(block.digest)
     commits = (signers[voter].sign(Kind.COMMIT, block.height, digest, view) for voter in voters)
     return Certified(block, tuple(commits))
+
+
+def open_source(location):
+    if is_url(location):
+        return RemoteSource(location)
+    return FolderSource(run := RunFolder(Path(location)), run.longest_chain())
 
 
 def forge(run, height, change, node=0, proposer=None):

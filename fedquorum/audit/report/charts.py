@@ -76,12 +76,13 @@ RISING = Heat(("#f2f6fa", "#9ecae1", "#3b8bc2", "#08306b"))
 SIGNED = Heat(("#a63e00", "#f0a868", "#f4f4f4", "#7db8dc", "#08488a"), signed=True)
 # Column, title, caption, unit and factor.
 _BY_DEVICE = (
-    ("score", "Score", "How the strategy ranks each update. A round's scores sum to 1.", "", 1),
+    ("score", "Score", "Each update's part of the round's ranking.", "%", PERCENT),
     ("shapley", "Shapley value", "What each update added to the round's model.", "", 1),
     ("weight", "Weight", "Each update's part in the new model.", "%", PERCENT),
     ("training_seconds", "Training time", "With any wait for the compute share.", "s", 1),
     ("compute_share", "Compute share", "What each round sets for the next.", "%", PERCENT),
     ("bandwidth_share", "Bandwidth share", "What each round sets for the next.", "%", PERCENT),
+    ("epsilon", "Epsilon", "The privacy that each device declares to have spent.", "", 1),
 )
 _RATES = ("test_accuracy", "test_precision", "test_recall", "personal_accuracy")
 
@@ -168,7 +169,7 @@ def _sites(rounds: Rounds) -> Iterator[Chart]:
             has_lines = len(tested) > 1 and len(rounds.totals) <= len(COLOURS)
             yield Chart(
                 "sites",
-                "quality",
+                "devices",
                 "device-lines" if has_lines else "device-bars",
                 f"{label} at each site",
                 "Of the committed model, on each site's own part of the test data.",
@@ -182,7 +183,7 @@ def _devices(rounds: Rounds) -> Iterator[Chart]:
     genesis = rounds.run.spec.genesis
     is_small = len(genesis.members) <= len(COLOURS) and 1 < rounds.planned <= MOST_LINE_ROUNDS
     for column, title, caption, unit, factor in _BY_DEVICE:
-        if any(any(each.devices[column]) for each in rounds.settled):
+        if any(any(each.devices.get(column, ())) for each in rounds.settled):
             yield Chart(
                 column.replace("_", "-"),
                 "devices",
@@ -205,7 +206,7 @@ def _fairness(rounds: Rounds) -> Iterator[Chart]:
     variance = rounds.settled[-1].figures.get("loss_variance", 0)
     yield Chart(
         "fairness",
-        "fairness",
+        "devices",
         "lines",
         "Loss across devices",
         f"The training loss that each device last reported. Its variance is now {variance:.3g}.",
@@ -214,7 +215,7 @@ def _fairness(rounds: Rounds) -> Iterator[Chart]:
     )
     yield Chart(
         "selection",
-        "fairness",
+        "devices",
         "device-bars",
         "How often each device was selected",
         "The rounds in which its update went into the model.",

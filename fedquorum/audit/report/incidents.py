@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from fedquorum.audit.explain import Explanation
 from fedquorum.audit.report.logs import Logs
+from fedquorum.audit.source import Source
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.node.events import Evidence, Refused, Rejected, Silent, Started
+from fedquorum.protocol.settlement import far_off
 
 MOST_NAMES = 8
 
@@ -18,7 +20,8 @@ class Incident(Struct, frozen=True):
     text: str
 
 
-def recorded_incidents(spec: ChainSpec, explained: Sequence[Explanation]) -> list[Incident]:
+def recorded_incidents(source: Source, explained: Sequence[Explanation]) -> list[Incident]:
+    spec = source.spec
     incidents, ids = [], {member.name: member.id for member in spec.genesis.members}
     for block in (explained[0].seal, explained[0].settle):
         if block.view:
@@ -27,9 +30,13 @@ def recorded_incidents(spec: ChainSpec, explained: Sequence[Explanation]) -> lis
                 f"Block {block.height} did not commit under {replaced}, but in view {block.view}."
             )
             incidents.append(Incident("view change", text))
-    if missing := [d for d, each in enumerate(explained) if each.row.standing == "missing"]:
+    if missing := [ids[each.row.device] for each in explained if each.row.standing == "missing"]:
         text = f"No valid update came in time from {_names(spec, missing)}."
         incidents.append(Incident("missing update", text))
+    attestations = source.block(explained[0].settle.height).block.attestations()
+    if liars := far_off({validator: each.figures for validator, each in attestations.items()}):
+        text = f"The figures of {_names(spec, liars)} are far from the others'. The median counts."
+        incidents.append(Incident("outlying attestation", text))
     return incidents
 
 

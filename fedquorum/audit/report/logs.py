@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from fedquorum.chain.blocks import settle_height
+from fedquorum.chain.blocks import round_of, settle_height
 from fedquorum.node.events import (
     Committed,
     Evaluated,
@@ -43,7 +43,7 @@ class RoundLog:
     sittings: dict[int, list[Sitting]] = field(default_factory=dict)
     """By node. A simulated run has one node, whose spans name their devices."""
     newcomers: set[int] = field(default_factory=set)
-    """The nodes whose process trained for the first time in this round."""
+    """The nodes whose process started, or trained for the first time, in this round."""
     views: dict[int, int] = field(default_factory=dict)
     """By height."""
     settled: Settled | None = None
@@ -71,17 +71,18 @@ class _Process:
 class Logs:
     """Follows logs that may still be growing."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, *, from_end: bool = False) -> None:
         self.simulated = run.manifest.mode == "simulated"
-        self.validators = run.spec.validators
+        self.run = run
         self.rounds: dict[int, RoundLog] = defaultdict(RoundLog)
         self.dropped: Counter[str] = Counter()
         """Messages, by cause."""
-        self._members = len(run.spec.genesis.members)
-        nodes = range(1 if self.simulated else self._members)
-        self._readers = [EventReader(run.node(node).events) for node in nodes]
+        self._readers = [
+            EventReader(run.node(node).events, from_end=from_end) for node in self._logging()
+        ]
         self._processes: dict[int, _Process] = {}
-        self._furthest = [0] * len(nodes)
+        self._furthest: Counter[int] = Counter()
+        self._working_in: Counter[int] = Counter()
 
     @property
     def nodes(self) -> set[int]:
@@ -90,20 +91,29 @@ class Logs:
 
     def read(self) -> set[int]:
         """Take in what was logged since the last call, and return the rounds that it concerns."""
-        changed = set()
+        run, changed = self.run, set()
+        members = len(run.spec.genesis.members)
+        for node in self._logging()[len(self._readers) :]:
+            self._readers.append(EventReader(run.node(node).events))
         for node, reader in enumerate(self._readers):
             for event in reader.read():
-                if all(0 <= member < self._members for member in _members_in(event)):
+                if all(0 <= member < members for member in _members_in(event)):
                     number = self._round_of(node, event)
                     self._take(node, event, self.rounds[number])
                     changed.add(number)
         return changed
 
+    def _logging(self) -> range:
+        return range(1 if self.simulated else len(self.run.spec.genesis.members))
+
     def _round_of(self, node: int, event: Event) -> int:
         """A node that lost its disk believes itself in an early round, but works in a later one."""
         self._furthest[node] = max(self._furthest[node], event.round)
-        is_now = isinstance(event, Started | Traffic | Silent)
-        return self._furthest[node] if is_now else event.round
+        if isinstance(event, Committed):
+            self._working_in[node] = max(self._working_in[node], round_of(event.height + 1))
+        if isinstance(event, Started | Silent):
+            return max(self._furthest[node], self._working_in[node])
+        return self._furthest[node] if isinstance(event, Traffic) else event.round
 
     def _take(self, node: int, event: Event, log: RoundLog) -> None:
         match event:
@@ -111,6 +121,7 @@ class Logs:
                 if node in self._processes:
                     log.incidents.append((node, event))
                 self._processes[node] = _Process(event.time)
+                log.newcomers.add(node)
             case Span() if event.start <= event.end:
                 self._sitting(node, event.round, event.start, event.end).spans.append(event)
                 if event.phase == "train" and not self._processes[node].has_trained:

@@ -13,7 +13,16 @@ from fedquorum.audit.report.detail import detail
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.view import view
 
-SCRIPTS = ("elements.js", "charts.js", "inspector.js", "page.js")
+SCRIPTS = (
+    "elements.js",
+    "tables.js",
+    "charts.js",
+    "inspector.js",
+    "health.js",
+    "members.js",
+    "chain.js",
+    "page.js",
+)
 
 
 def news(rounds: Rounds, since: int | None = None) -> dict[str, Any]:
@@ -24,12 +33,13 @@ def news(rounds: Rounds, since: int | None = None) -> dict[str, Any]:
     return {"is_whole": since is None, "view": view(rounds), "rounds": changed}
 
 
+def packed(rounds: Rounds, number: int) -> str:
+    """One by one, so that a browser opens only the round that is looked at."""
+    return base64.b64encode(zlib.compress(msgspec.json.encode(detail(rounds, number)))).decode()
+
+
 def report_page(rounds: Rounds) -> str:
-    # Packed one by one, so that a browser opens only the round that is looked at.
-    details = [
-        base64.b64encode(zlib.compress(msgspec.json.encode(detail(rounds, each.round)))).decode()
-        for each in rounds.settled
-    ]
+    details = {each.round: packed(rounds, each.round) for each in rounds.settled}
     return _page("'none'", figures=msgspec.to_builtins(news(rounds)), details=details)
 
 

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from fedquorum.audit.report.charts import COLOURS, TIME_PARTS, Chart, charts, labels
+from fedquorum.audit.report.fonts import fonts_for
 from fedquorum.audit.report.rounds import Rounds
 from fedquorum.audit.report.summary import device_totals
 from fedquorum.audit.report.timeline import Timeline, timeline
@@ -46,27 +47,28 @@ def save_plots(rounds: Rounds, folder: Path, extension: str) -> list[Path]:
     """They have no titles, since a paper gives each its caption."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    with matplotlib.rc_context(STYLE):
-        for key, figure in _figures(rounds):
+    families, names = fonts_for(labels(rounds.run.spec))
+    with matplotlib.rc_context(STYLE | {"font.family": families}):
+        for key, figure in _figures(rounds, names):
             paths.append(folder / f"{key}.{extension}")
             figure.savefig(paths[-1])
     return paths
 
 
-def _figures(rounds: Rounds) -> Iterator[tuple[str, Figure]]:
+def _figures(rounds: Rounds, names: list[str]) -> Iterator[tuple[str, Figure]]:
     for chart in charts(rounds):
         figure = Figure()
-        _draw(figure.add_subplot(), chart, rounds)
+        _draw(figure.add_subplot(), chart, rounds, names)
         yield chart.key, figure
-    last = timeline(rounds.run.spec, rounds.logs, len(rounds.settled))
+    last = timeline(names, rounds.logs, len(rounds.settled))
     if last.bars:
         figure = Figure(figsize=(6.4, 4.2))
         _timeline(figure.add_subplot(), last)
         yield last.key, figure
 
 
-def _draw(axes: Axes, chart: Chart, rounds: Rounds) -> None:
-    names, first, settled = labels(rounds.run.spec), chart.series[0], rounds.settled
+def _draw(axes: Axes, chart: Chart, rounds: Rounds, names: list[str]) -> None:
+    first, settled = chart.series[0], rounds.settled
     axes.set_ylabel(chart.axis)
     axes.grid(chart.form != "heat", axis="y")
     if chart.form == "device-bars":

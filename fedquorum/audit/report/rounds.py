@@ -1,7 +1,7 @@
 """Each round's figures, from the chain and the nodes' logs, kept up to date as a run grows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from statistics import fmean
@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from fedquorum.audit.explain import Explanation, explain
+from fedquorum.audit.explain import BlockFacts, Explanation, explain
 from fedquorum.audit.following import Follower
 from fedquorum.audit.report.incidents import Incident, logged_incidents, recorded_incidents
 from fedquorum.audit.report.logs import Logs, Metrics, RoundLog
 from fedquorum.audit.report.timing import PARTS, round_time
 from fedquorum.audit.source import FolderSource, Source
+from fedquorum.audit.spending import Accounts
+from fedquorum.chain.blocks import settle_height
+from fedquorum.node.ending import Ending, ending_of
 from fedquorum.node.folder import RunFolder
 from fedquorum.scoring import time_model
 from fedquorum.scoring.fairness import fairness
-from fedquorum.scoring.fixed import to_fixed
 from fedquorum.scoring.sites import worst_site
+
+SEALED_ONLY = ("score", "shapley")
 
 
 class Round(Struct, frozen=True):
@@ -32,10 +36,13 @@ class Round(Struct, frozen=True):
     devices: dict[str, list[float | None]]
     """Each list is in member order."""
     incidents: list[Incident]
+    blocks: list[BlockFacts]
 
 
 @dataclass
 class DeviceTotal:
+    rounds: int = 0
+    """In how many it was a member."""
     selected: int = 0
     missed: int = 0
     scored: int = 0
@@ -43,6 +50,7 @@ class DeviceTotal:
     weight: float = 0.0
     shapley: float = 0.0
     last_loss: float | None = None
+    epsilon: float | None = None
     tested_round: int = 0
     tested: Metrics = field(default_factory=dict)
     """The model of that round on the device's own test data."""
@@ -53,8 +61,9 @@ class _Recorded:
     """The part of a round that is on the chain, and so never changes."""
 
     figures: dict[str, Any]
-    devices: dict[str, list[float | None]] = field(default_factory=dict)
+    devices: dict[str, dict[int, float]] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
+    blocks: list[BlockFacts] = field(default_factory=list)
 
 
 class Rounds:
@@ -64,12 +73,14 @@ class Rounds:
         self._chain = Follower(run)
         self.logs = Logs(run)
         self.settled: list[Round] = []
-        self.totals = [DeviceTotal() for _ in run.spec.genesis.members]
+        self.totals: list[DeviceTotal] = []
         self.columns: dict[str, None] = {}
         """The names of the figures that some round has, in order."""
         self.version = 0
+        self.ending = Ending("running")
         self.planned = run.spec.genesis.rounds
         """The number of the run's last round."""
+        self._accounts = Accounts(run.spec.genesis)
         self._recorded: list[_Recorded] = []
         self._unread: set[int] = set()
 
@@ -81,7 +92,7 @@ class Rounds:
     def source(self) -> Source:
         source: Source = FolderSource(self.run, self._chain.store)
         # Or each explanation would read all the logs again.
-        source.run = None
+        source.run, source.accounts = None, self._accounts
         return source
 
     def close(self) -> None:
@@ -89,13 +100,24 @@ class Rounds:
 
     def refresh(self) -> None:
         before = self.run
-        self._chain.look()
+        # First, so that a run which has ended is read to its end.
+        ending = ending_of(self.run.path)
+        self._chain.look(at_once=ending != self.ending)
         self.planned = self.run.spec.chain_state_after(self._chain.store.head()).last_round
+        height = self._chain.store.height
+        self.run.spec = self.source.follow(height)
+        if newcomers := self.run.spec.genesis.members[len(self.totals) :]:
+            self.totals += (DeviceTotal() for _ in newcomers)
+            self._unread.update(range(1, len(self._recorded) + 1))
+        self.logs.run = self.run
         self._unread |= self.logs.read()
-        for number in range(len(self._recorded) + 1, self._chain.store.height // 2 + 1):
-            self._recorded.append(self._record(explain(self.source, None, number)))
+        for number in range(len(self._recorded) + 1, height // 2 + 1):
+            self._recorded.append(
+                self._record(explain(self.source, None, number, in_sentences=False))
+            )
             self._unread.add(number)
-        if self._unread or self.run is not before:
+        if self._unread or self.run is not before or ending != self.ending:
+            self.ending = ending
             self.version += 1
         for number in sorted(self._unread):
             if 1 <= number <= len(self._recorded):
@@ -106,47 +128,61 @@ class Rounds:
 
     def _record(self, explained: Sequence[Explanation]) -> _Recorded:
         rows, first = [each.row for each in explained], explained[0]
-        for total, each in zip(self.totals, explained, strict=True):
+        ids = {member.name: member.id for member in self.run.spec.genesis.members}
+        by_device = {ids[each.row.device]: each for each in explained}
+        for device, each in by_device.items():
+            total = self.totals[device]
+            total.rounds += 1
             total.selected += each.row.selected
             total.missed += each.row.standing == "missing"
             total.weight += each.row.weight
+            total.epsilon = each.row.epsilon
             if each.update:
                 total.scored += 1
                 total.score += each.row.score
                 total.shapley += each.row.shapley
-                total.last_loss = each.update.reported_loss
+                total.last_loss = each.update.reported_loss if each.row.epsilon is None else None
         figures = {
             "leader": first.row.leader,
             "model_hash": first.row.model_hash,
             "updates": sum(each.update is not None for each in explained),
             "selected": sum(row.selected for row in rows),
             "view_changes": first.seal.view + first.settle.view,
-            "modelled_time": self._modelled_time(explained),
+            "modelled_time": self._modelled_time(by_device),
             **self._fairness(),
             **_spreads(explained),
         }
-        devices: dict[str, list[float | None]] = {
-            "score": [each.row.score if each.update else None for each in explained],
-            "shapley": [each.row.shapley if each.update else None for each in explained],
-            "weight": [row.weight for row in rows],
-            "compute_share": [row.compute_share for row in rows],
-            "bandwidth_share": [row.bandwidth_share for row in rows],
+        devices = {
+            name: {
+                d: getattr(each.row, name)
+                for d, each in by_device.items()
+                if each.update or name not in SEALED_ONLY
+            }
+            for name in (
+                *SEALED_ONLY,
+                "weight",
+                "compute_share",
+                "bandwidth_share",
+                *["epsilon"] * (first.row.epsilon is not None),
+            )
         }
-        return _Recorded(figures, devices, recorded_incidents(self.run.spec, explained))
+        return _Recorded(
+            figures, devices, recorded_incidents(self.source, explained), [first.seal, first.settle]
+        )
 
-    def _modelled_time(self, explained: Sequence[Explanation]) -> float | None:
-        genesis = self.run.spec.genesis
+    def _modelled_time(self, explained: Mapping[int, Explanation]) -> float | None:
+        genesis, number = self.run.spec.genesis, len(self._recorded) + 1
         shares: Sequence[int] = genesis.start.compute_shares
-        if self._recorded:
-            shares = [to_fixed(share or 0) for share in self._recorded[-1].devices["compute_share"]]
-        invited = [d for d, each in enumerate(explained) if each.row.standing != "uninvited"]
+        if number > 1 and (before := self.source.block(settle_height(number - 1)).block.settlement):
+            shares = before.following.compute_shares
+        invited = [d for d, each in explained.items() if each.row.standing != "uninvited"]
         if not all(shares[device] for device in invited):
             return None
         samples = [genesis.members[device].samples for device in invited]
         return time_model.round_time(
             samples,
             [shares[device] for device in invited],
-            sum(each.row.selected for each in explained),
+            sum(each.row.selected for each in explained.values()),
             genesis.training.steps_for(max(samples, default=0)),
         )
 
@@ -176,12 +212,15 @@ class Rounds:
             for span in log.spans(node):
                 if span.phase == "train":
                     training[node if span.device is None else span.device] = span.end - span.start
+        members = range(len(self.totals))
+        columns = {name: list(map(each.get, members)) for name, each in recorded.devices.items()}
         return Round(
             number,
             self.version,
             {name: _tidy(value) for name, value in figures.items() if _tidy(value) is not None},
-            {**recorded.devices, "training_seconds": list(map(_tidy, training)), **sites},
+            {**columns, "training_seconds": list(map(_tidy, training)), **sites},
             [*recorded.incidents, *logged_incidents(self.run.spec, self.logs, number)],
+            recorded.blocks,
         )
 
     def _measured(self, number: int) -> dict[str, Any]:

@@ -19,6 +19,12 @@ SUMMED = (
 FAIRNESS = ("mean_loss", "loss_variance", "largest_tenth_loss", "worst_tenth_loss")
 
 
+def state_of(rounds: Rounds) -> str:
+    """`running`, `finished`, `stopped` or `failed`."""
+    is_finished = rounds.ending.state == "stopped" and len(rounds.settled) == rounds.planned
+    return "finished" if is_finished else rounds.ending.state
+
+
 def totals(rounds: Rounds) -> dict[str, float]:
     return {
         column: round(sum(each.figures.get(column, 0) for each in rounds.settled), 9)
@@ -34,7 +40,7 @@ def latest(rounds: Rounds, column: str) -> tuple[int, float] | None:
 
 
 def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
-    spec, count = rounds.run.spec, max(1, len(rounds.settled))
+    spec = rounds.run.spec
     members = zip(spec.genesis.members, rounds.totals, strict=True)
     given = sum(total.weight for total in rounds.totals) or 1
     tested = dict.fromkeys(name for total in rounds.totals for name in total.tested)
@@ -43,14 +49,17 @@ def device_totals(rounds: Rounds) -> list[dict[str, Any]]:
             "device": member.name,
             "address": member.address,
             "validator": index in spec.validators,
+            "first_round": member.first_round or None,
+            "last_round": member.last_round,
             "samples": member.samples,
-            "selection_rate": total.selected / count,
+            "selection_rate": total.selected / max(1, total.rounds),
             "missed_rounds": total.missed,
             "mean_score": total.score / total.scored if total.scored else None,
-            "mean_weight": total.weight / count,
+            "mean_weight": total.weight / max(1, total.rounds),
             "contribution": total.weight / given,
             "shapley_total": total.shapley,
             "last_loss": total.last_loss,
+            **({"epsilon": total.epsilon} if spec.genesis.privacy else {}),
             "site_round": total.tested_round or None,
             **{f"site_{name}": total.tested.get(name) for name in tested},
         }
@@ -71,6 +80,8 @@ def to_json(rounds: Rounds) -> str:
         "mode": rounds.run.manifest.mode,
         "strategy": spec.genesis.strategy,
         "planned_rounds": rounds.planned,
+        "state": state_of(rounds),
+        "failure": rounds.ending.cause or None,
         "totals": totals(rounds),
         "fairness": {name: last.get(name) for name in FAIRNESS},
         "rounds": _records(rounds),

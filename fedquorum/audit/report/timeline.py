@@ -1,14 +1,14 @@
 """What each node did during one round."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from fedquorum.audit.report.charts import labels
 from fedquorum.audit.report.logs import Logs
 from fedquorum.audit.report.timing import DEVICE_PHASES, PART_OF_PHASE, clock_shift, round_time
-from fedquorum.chain.spec import ChainSpec
 from fedquorum.node.events import Span
+
+MOST_LANES = 40
 
 
 class Bar(Struct, frozen=True):
@@ -28,15 +28,17 @@ class Timeline(Struct, frozen=True):
     bars: list[Bar]
 
 
-def timeline(spec: ChainSpec, logs: Logs, number: int) -> Timeline:
-    names = labels(spec)
+def timeline(names: Sequence[str], logs: Logs, number: int) -> Timeline:
     # Validating comes first, and then every member's training.
     spans: dict[tuple[bool, int], list[tuple[float, Span]]] = {}
     for node, start, span in _placed(logs, number):
         member = node if span.device is None else span.device
         spans.setdefault((span.phase in DEVICE_PHASES, member), []).append((start, span))
+    # Of many devices, those that ended last are the ones that the round waited for.
+    ends = {key: max(start + s.end - s.start for start, s in each) for key, each in spans.items()}
+    shown = sorted(ends, key=lambda key: (key[0], -ends[key]))[:MOST_LANES]
     lanes, bars = [], []
-    for lane, (trains, member) in enumerate(sorted(spans)):
+    for lane, (trains, member) in enumerate(sorted(shown)):
         validator = "validators" if logs.simulated else f"{names[member]} as validator"
         lanes.append(names[member] if trains else validator)
         bars += [bar for start, span in spans[trains, member] for bar in _bars(lane, start, span)]
@@ -45,6 +47,9 @@ def timeline(spec: ChainSpec, logs: Logs, number: int) -> Timeline:
         if logs.simulated
         else "Validators wait for updates until their first bar. "
         "Throttle waits are spread over a phase, and drawn at its end."
+    )
+    caption += f" Only the {MOST_LANES} lanes that ended last are drawn." * (
+        len(spans) > MOST_LANES
     )
     title, axis = f"Timeline of round {number}", "Time since the round began (s)"
     return Timeline(title, caption, axis, "timeline", lanes, bars)

@@ -76,7 +76,10 @@ def round_time(logs: Logs, number: int) -> RoundTime | None:
     finishers = [node for node, sittings in log.sittings.items() if sittings[-1].settled]
     if not finishers:
         return None
-    timer = min(finishers, key=lambda node: (_shortcomings(log.sittings[node]), node))
+    # The leader's log is whole by the time that the round's line is printed.
+    # Runs of format 1 keep the times that their release gave.
+    leader = log.settled.leader if log.settled and not logs.run.spec.eras else None
+    timer = min(finishers, key=lambda n: (_shortcomings(log.sittings[n]), n != leader, n))
     seconds: Seconds = defaultdict(float)
     waited_for = None
     for span in log.spans(timer):
@@ -87,7 +90,7 @@ def round_time(logs: Logs, number: int) -> RoundTime | None:
             waited_for = _divide_wait(span, log, seconds)
         elif span.phase in VALIDATOR_PHASES:
             seconds[PART_OF_PHASE[span.phase]] += span.end - span.start
-        elif timer not in logs.validators:
+        elif timer not in logs.run.spec.at(2 * number).validators:
             _add(span, span.end - span.start, seconds)
     # The pause before a restart or a resumed run lies between sittings.
     wall = sum(sitting.end - sitting.start for sitting in log.sittings[timer])

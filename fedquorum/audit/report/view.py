@@ -6,30 +6,40 @@ from typing import Any
 from msgspec.structs import asdict
 
 from fedquorum.audit.report.charts import COLOURS, TIME_PARTS, charts, labels
-from fedquorum.audit.report.incidents import logged_incidents
+from fedquorum.audit.report.glossary import FIGURES
+from fedquorum.audit.report.incidents import Incident, logged_incidents
 from fedquorum.audit.report.rounds import Rounds
-from fedquorum.audit.report.summary import device_totals, latest, totals
+from fedquorum.audit.report.summary import device_totals, latest, state_of, totals
 from fedquorum.audit.text import byte_size, counted
+from fedquorum.chain.blocks import round_of
 
 
 def view(rounds: Rounds) -> dict[str, Any]:
     spec, summed = rounds.run.spec, totals(rounds)
     genesis, done = spec.genesis, len(rounds.settled)
-    size = (
-        f"{counted(len(genesis.members), 'device')}, {counted(len(spec.validators), 'validator')}"
-    )
+    size = f"{counted(len(spec.ids), 'device')}, {counted(len(spec.validators), 'validator')}"
     wall = summed.get("wall_seconds") or 1
     return {
         "title": rounds.run.path.resolve().name,
         "subtitle": f"{rounds.run.manifest.mode.capitalize()} run of {genesis.strategy} · {size}",
         "genesis": spec.hash,
-        "is_complete": done == rounds.planned,
-        "progress": f"{done} of {counted(rounds.planned, 'round')} settled",
+        "state": state_of(rounds),
+        "failure": rounds.ending.cause,
+        "privacy": genesis.privacy,
+        "rules": {"parts": genesis.parts, "criteria_weights": genesis.rules.criteria_weights},
+        "glossary": FIGURES,
+        "changes": [
+            (round_of(epoch.first_height), epoch.amendments[-1], text)
+            for epoch in reversed(list(spec.epochs()))
+            for text in epoch.changes_in_words
+        ],
+        "progress": f"{done:,} of {counted(rounds.planned, 'round')} settled",
         "headlines": [
             {"label": label, "value": value, "note": note}
             for label, value, note in _headlines(rounds, summed)
         ],
         "notes": list(_notes(rounds)),
+        "unsettled": _unsettled(rounds),
         "parts": [
             asdict(part) | {"key": key, "share": seconds / wall, "total": _duration(seconds)}
             for key, part in TIME_PARTS.items()
@@ -69,14 +79,23 @@ def _headlines(rounds: Rounds, summed: dict[str, float]) -> Iterator[tuple[str, 
                 yield f"Time in {key}", f"{seconds / wall:.1%}", note
     if "bytes" in summed:
         yield "Data sent", byte_size(summed["bytes"]), f"in {summed['messages']:,} messages"
-    if rounds.settled:
-        count = sum(len(each.incidents) for each in rounds.settled)
-        yield "Incidents", f"{count:,}", counted(summed["view_changes"], "view change")
+    count = sum(len(each.incidents) for each in rounds.settled) + len(_unsettled(rounds))
+    changes = counted(summed.get("view_changes", 0), "view change")
+    yield "Incidents", f"{count:,}", "the run failed" if rounds.ending.cause else changes
+
+
+def _unsettled(rounds: Rounds) -> list[Incident]:
+    """Those of the round that is going, or in which the run ended."""
+    number = len(rounds.settled) + 1
+    logged = (
+        logged_incidents(rounds.run.spec, rounds.logs, number) if number <= rounds.planned else []
+    )
+    return [*logged, *([Incident("failure", rounds.ending.cause)] if rounds.ending.cause else [])]
 
 
 def _notes(rounds: Rounds) -> Iterator[str]:
     spec, logs, done = rounds.run.spec, rounds.logs, len(rounds.settled)
-    members = len(spec.genesis.members)
+    members = len(spec.ids)
     if not done:
         yield "No round is settled in this folder yet."
     elif logs.simulated:
@@ -93,9 +112,6 @@ def _notes(rounds: Rounds) -> Iterator[str]:
         yield f"The logs give no times for {counted(untimed, 'round')}."
     if not logs.simulated and not spec.validators.tolerated:
         yield "With fewer than 4 validators, no faulty one is tolerated."
-    if done < rounds.planned:
-        for incident in logged_incidents(spec, logs, done + 1):
-            yield f"Round {done + 1}, not yet settled: {incident.text}"
 
 
 def _duration(seconds: float) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from fedquorum.config.network import quorum_of
+
 
 class ValidatorSet:
     """The validators' member ids, in ascending order."""
@@ -9,8 +11,7 @@ class ValidatorSet:
     def __init__(self, ids: Iterable[int]) -> None:
         self.ids = tuple(sorted(ids))
         self.tolerated = (len(self.ids) - 1) // 3
-        # ceil(2n/3): any two quorums share an honest validator. 2f+1 would not, unless n = 3f+1.
-        self.quorum = -(-2 * len(self.ids) // 3)
+        self.quorum = quorum_of(len(self.ids))
 
     def __contains__(self, member: object) -> bool:
         return member in self.ids

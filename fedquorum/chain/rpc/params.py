@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from fedquorum.config.section import MOST_DEVICES
+from fedquorum.config.section import MOST_INVITED
 from fedquorum.errors import FedquorumError
 
 
@@ -78,7 +78,7 @@ class Call(Struct, frozen=True):
             raise ValueError("input and data differ")
 
 
-_CHOICES = Meta(max_length=MOST_DEVICES)
+_CHOICES = Meta(max_length=MOST_INVITED)
 _Topic = Hash | Annotated[list[Hash], _CHOICES] | None
 
 

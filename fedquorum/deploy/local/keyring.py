@@ -61,8 +61,8 @@ class Keyring(msgspec.Struct, frozen=True):
     def key(self, index: int) -> Key:
         return Key(self.keys[index])
 
-    def signers(self, spec: ChainSpec) -> list[Signer]:
-        return [Signer(spec, Key(secret)) for secret in self.keys]
+    def signers(self, spec: ChainSpec) -> dict[int, Signer]:
+        return {member: Signer(spec, self.key(member)) for member in spec.ids.values()}
 
     def config(self) -> Config:
         return build_config(tomllib.loads(self.settings), {})

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fedquorum.chain.keys import Key
 from fedquorum.chain.ledger import Ledger
-from fedquorum.chain.spec import ChainSpec, genesis_document
+from fedquorum.chain.spec import ChainSpec, Signer, genesis_document
 from fedquorum.chain.store import Store
 from fedquorum.config.loading import flat, to_table, to_toml
 from fedquorum.config.settings import Config
@@ -19,7 +19,7 @@ from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.deploy.declarations import local_genesis, parts_file, strategy_of
 from fedquorum.deploy.local.keyring import FILE, Keyring
 from fedquorum.deploy.repair import check_complete, repair
-from fedquorum.deploy.same_data import changed_data, changed_description, fingerprints_of
+from fedquorum.deploy.same_data import changed_data, changed_description, fingerprints_of, narrowed
 from fedquorum.errors import InputError
 from fedquorum.files import write_durably
 from fedquorum.learning.description import read_description
@@ -27,6 +27,7 @@ from fedquorum.learning.learner import TorchLearner, check_learning
 from fedquorum.learning.task import Task, load_task
 from fedquorum.node.context import Options
 from fedquorum.node.folder import RunFolder, check_unused, locked
+from fedquorum.node.privacy_budget import PrivacyBudget
 from fedquorum.protocol.encoding import Hash
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.strategy import Strategy, load_strategy
@@ -52,6 +53,12 @@ class Ready:
         frozen = self.run.blobs.get(genesis.frozen) if genesis.frozen else None
         return TorchLearner(self.config, self.task, genesis, self.strategy, device, frozen)
 
+    def signer_of(self, member: int, key: Key) -> Signer:
+        """For the epoch that its own chain has reached or, if it has left, for its last one."""
+        with Store(self.run.node(member).chain) as store:
+            epoch = store.epoch(self.run.spec)
+        return Signer(epoch.last_with(key.address) or epoch, key)
+
     def open_chain(self) -> Store:
         return self.run.longest_chain()
 
@@ -67,12 +74,18 @@ class Ready:
 
     @property
     def is_over(self) -> bool:
-        head = self.head()
-        return head.finished and self.config.rounds <= head.chain_state.planned_rounds
+        return self.head().is_complete_for(self.config.rounds)
 
-    def options(self, *, standalone: bool = False) -> Options:
+    def budget(self, member: int, file: Path) -> PrivacyBudget | None:
+        if not (epsilon := self.config.privacy.epsilon):
+            return None
+        return PrivacyBudget(file, epsilon, self.run.spec.genesis.members[member])
+
+    def options(self, budget: PrivacyBudget | None, *, standalone: bool = False) -> Options:
         network, pruned = self.config.network, self.run.manifest.pruned_through
-        return Options(network, self.config.rounds, standalone, pruned, self.task.has_own_tests)
+        return Options(
+            network, self.config.rounds, standalone, pruned, self.task.has_own_tests, budget=budget
+        )
 
 
 @dataclass(frozen=True)
@@ -96,6 +109,8 @@ def prepared(
     if resume:
         with locked(path):
             run = RunFolder(path)
+            if run.spec.genesis.protocol == 1:
+                task = _as_described(run, config, task)
             keyring = _take_up(run, config, task, mode, genesis_of)
             strategy = load_strategy(run.spec.genesis, parts_file(config))
             yield Setup(config, task, strategy, run, keyring)
@@ -107,11 +122,20 @@ def prepared(
     keyring = Keyring(spec.hash, [key.secret for key in keys], to_toml(config), fingerprints)
     files = {FILE: keyring.encrypted()}
     with locked(path):
-        voters = range(config.validators if mode == "live" else 1)
+        voters = config.all_validators if mode == "live" else [0]
         run = RunFolder.create(
             path, mode, config, spec, blobs.values(), task.description, voters, files
         )
+        del blobs
         yield Setup(config, task, strategy, run, keyring)
+
+
+def _as_described(run: RunFolder, config: Config, task: Task) -> Task:
+    """Format 1 also described rare categories and nearly empty columns."""
+    before, now = map(read_description, (run.description(), task.description))
+    if changed_description(before, now) and not changed_description(narrowed(before, now), now):
+        return load_task(config, run.description())
+    return task
 
 
 def _take_up(
@@ -121,7 +145,7 @@ def _take_up(
     if run.manifest.mode != mode:
         command = COMMANDS[run.manifest.mode]
         raise InputError(f"{run.path} was made by `fedquorum {command}`; resume it with that")
-    keyring, first = Keyring.of(run), run.spec.genesis
+    keyring, first = Keyring.of(run), run.spec.at(1).genesis
     before, now = flat(to_table(keyring.config())), flat(to_table(config))
     for key in sorted(before.keys() | now.keys()):
         if before.get(key) != now.get(key) and not key.startswith(CHANGEABLE_ON_RESUME):

@@ -210,6 +210,8 @@ def _checked(path: Path, values: NDArray[Any], labels: NDArray[Any], data: Data)
     _refuse(path, unlabelled, "has no usable label")
     if values.dtype.kind == "f":
         _refuse(path, np.abs(values) > np.float64(LARGEST_VALUE), f"is beyond {LARGEST_VALUE:g}")
+        if np.isnan(values).all():
+            raise InputError(f"{path}: every value of its samples is NaN")
     return Arrays(
         path,
         values[:, None] if values.ndim == 1 else values,

@@ -46,6 +46,10 @@ def tell_targets(labels: NDArray[Any], data: Data) -> Targets:
         )
     if data.positive:
         return Targets(TWO_CLASSES)
+    if data.classes:
+        if len(listed := dict.fromkeys(fold_value(str(each)) for each in data.classes)) < 2:
+            raise InputError("data.classes needs two different labels at least")
+        return Targets(tuple(listed))
     distinct, text = np.unique(labels), _is_text(labels)
     if len(distinct) < 2:
         raise InputError(

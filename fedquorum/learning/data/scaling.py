@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedquorum.config.privacy import LEAST_RECORDS
 from fedquorum.learning.description import Inputs, Moments, Scaling
 from fedquorum.learning.partition import Rows
 from fedquorum.learning.samples import Fetch
@@ -23,7 +24,10 @@ def fit_scaling(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Scaling:
 
 
 def measure_moments(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Moments:
-    """The mean and deviation along the second axis, over these rows, leaving out NaN."""
+    """The mean and deviation along the second axis, over these rows, leaving out NaN.
+
+    A channel with values in too few rows counts as empty, as its figures would give them away.
+    """
     channels, chunks = values.shape[1], _chunks(rows, values)
 
     def total(measure: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[np.float64]:
@@ -38,7 +42,10 @@ def measure_moments(values: NDArray[Any], rows: Rows, unit: float = 1.0) -> Mome
     mean = total(lambda piece: piece) / count
     deviation = np.sqrt(total(lambda piece: (piece - mean[:, None]) ** 2) / count)
     shares = present / (len(rows) * prod(values.shape[2:]))
-    return Moments(*(tuple(each.tolist()) for each in (shares, mean, deviation)))
+    is_few = total(lambda piece: np.isfinite(piece).any(axis=2, keepdims=True)) < LEAST_RECORDS
+    return Moments(
+        *(tuple(np.where(is_few, 0, each).tolist()) for each in (shares, mean, deviation))
+    )
 
 
 def standardise(values: NDArray[Any], inputs: Inputs) -> NDArray[np.float32]:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedquorum.config.data import Data
+from fedquorum.config.privacy import LEAST_RECORDS
 from fedquorum.errors import InputError
 from fedquorum.learning.data.labels import grouped
 from fedquorum.learning.data.numbers import MARKS, MISSING, Numbers, read_numbers, tell_decimal_mark
@@ -35,8 +36,8 @@ from fedquorum.learning.samples import Fetch, fetch_from
 
 IDENTIFIERS = {"id", "unnamed:_0"}
 """Columns that only number the rows. In a file sorted by class they give the label away."""
-LEAST_OF_A_CATEGORY = 3
-"""Rarer values stay out of the description, as they could point to one person."""
+LEAST_REPEATS = 3
+"""A column in which most values are rarer is free text."""
 MOST_CATEGORIES = 100
 LEAST_NUMBERED_ROWS = 20
 
@@ -115,11 +116,11 @@ class Table:
             texts, codes = self._texts(name)
             times = np.bincount(codes[rows]).tolist()
             counts = {text: n for text, n in zip(texts, times, strict=False) if text and n}
-            common = {text: count for text, count in counts.items() if count >= LEAST_OF_A_CATEGORY}
+            common = {text: count for text, count in counts.items() if count >= LEAST_REPEATS}
             if 2 * sum(common.values()) < sum(counts.values()) and name not in self._categorical:
                 free_text.append(f"{name!r} (such as {next(iter(counts))[:40]!r})")
-            elif common:
-                kept = sorted(common, key=lambda text: (-common[text], text))[:MOST_CATEGORIES]
+            elif public := [text for text in common if common[text] >= LEAST_RECORDS]:
+                kept = sorted(public, key=lambda text: (-common[text], text))[:MOST_CATEGORIES]
                 columns.append(Column(name, categories=tuple(sorted(kept))))
         if free_text:
             raise InputError(
@@ -127,7 +128,11 @@ class Table:
                 f"{', '.join(free_text)}; list such columns in data.ignore"
             )
         if not columns:
-            raise InputError(f"{self._sheets[0].name} has no column to learn {self._target!r} from")
+            cause = ": the others are empty or NaN, or have only rare values"
+            raise InputError(
+                f"{self._sheets[0].name} has no column to learn {self._target!r} from"
+                + cause * bool(self._all - self._unused)
+            )
         return Inputs(
             (sum(column.width for column in columns),),
             columns=tuple(columns),

@@ -1,7 +1,8 @@
 """The game in which a coalition is worth what the average of its members' models achieves.
 
-A first linear or convolutional layer is linear in its weights, and it is often most of the work.
-Its output is then computed once for each player, and a coalition's is the average of those.
+A first `Linear` layer is linear in its weights, and it is often most of the work. Its output is
+then computed once for each player, and a coalition's is the average of those. A convolution's
+output is so large that averaging it takes longer than computing it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -113,12 +114,12 @@ def _first_layer(
     layer, size, outputs = _first_linear(runner, updates[0], pieces[0])
     size = size * samples // pieces[0].samples
     if (
-        layer is None
+        not isinstance(layer, nn.Linear)
         or not isinstance(outputs, Tensor)
         or outputs.shape[:1] != (pieces[0].samples,)
         or outputs[0].numel() * samples > OUTPUTS_AT_ONCE
         or any(widened(tensor) is not tensor for tensor in runner.model.parameters())
-        or layer.get_parameter("weight")[0].numel() < 2 * len(updates)
+        or layer.in_features < 2 * len(updates)
         or size * len(updates) > MOST_KEPT_VALUES
     ):
         return None

@@ -12,10 +12,11 @@ from fedquorum.learning.measures.coalitions import AverageGame, average
 from fedquorum.learning.measures.confusion import confusion
 from fedquorum.learning.measures.copies import copies
 from fedquorum.learning.measures.games import Game, Method, solver, worth_of
-from fedquorum.learning.measures.inspection import Inspection, Vector
+from fedquorum.learning.measures.inspection import Inspection
 from fedquorum.learning.measures.trials import Trials, trials
 from fedquorum.learning.measures.triggers import triggers
 from fedquorum.learning.measures.tuning import Tuned, tune
+from fedquorum.protocol.compression import Vector
 from fedquorum.protocol.records import Figures
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats, leave_one_out
@@ -64,8 +65,8 @@ def _values(inspection: Inspection, products: Floats, form: Form) -> Floats:
 
 def _game(inspection: Inspection, game: Game) -> AverageGame:
     worth = worth_of(game, inspection.task.kind, inspection.task.loss)
-    start = inspection.sealed.model
-    return AverageGame(inspection.runner, start, inspection.updates, inspection.pieces, worth)
+    start, models = inspection.sealed.model, list(inspection.models())
+    return AverageGame(inspection.runner, start, models, inspection.pieces, worth)
 
 
 def _shapley(inspection: Inspection, game: Game, method: Method) -> Floats:
@@ -88,7 +89,8 @@ def _aggregate_cosine(inspection: Inspection) -> Floats:
 
 def _class_cosine(inspection: Inspection) -> list[float]:
     """ShapFed: the mean over the last layer's rows of (1 + cosine with the aggregate's) / 2."""
-    aggregate = average(inspection.updates, inspection.remembered("contribution")).parameters
+    models = list(inspection.models())
+    aggregate = average(models, inspection.remembered("contribution")).parameters
     shapes = [t.shape for t in inspection.genesis.layout.tensors if t.group == "parameters"]
     last = max((index for index, shape in enumerate(shapes) if len(shape) > 1), default=0)
     begin = sum(map(prod, shapes[:last]))
@@ -99,7 +101,7 @@ def _class_cosine(inspection: Inspection) -> list[float]:
         return np.asarray(layer / np.maximum(np.linalg.norm(layer, axis=1, keepdims=True), TINY))
 
     joint = rows(aggregate)
-    cosines = ((rows(update.parameters) * joint).sum(axis=1) for update in inspection.updates)
+    cosines = ((rows(model.parameters) * joint).sum(axis=1) for model in models)
     return [(1 + cosine.mean()) / 2 for cosine in cosines]
 
 

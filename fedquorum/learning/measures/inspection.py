@@ -7,27 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fedquorum.learning.batches import Schedule
 from fedquorum.learning.evaluation import Mean, add_loss
 from fedquorum.learning.local_training import LocalTraining
+from fedquorum.learning.measures.changes import Changes
 from fedquorum.learning.measures.responses import Responses, commonest_classes
 from fedquorum.learning.nests import size_of
 from fedquorum.learning.runner import ModelRunner, Piece
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.task import Task
+from fedquorum.protocol.compression import Vector
 from fedquorum.protocol.genesis import Genesis
 from fedquorum.protocol.records import Figures
+from fedquorum.protocol.updates import Update
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Sealed
 from fedquorum.scoring.fixed import lower_median
 from fedquorum.scoring.seeds import derive_seed
 from fedquorum.scoring.shapley import Floats
-from fedquorum.scoring.trajectory import gram
-
-Vector = NDArray[np.floating]
 
 MOST_KEPT_VALUES = 1 << 24
 
@@ -39,15 +38,18 @@ class Assessment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Anew:
+class Anew:
+    """Samples that are read again each time that they are gone through."""
+
     runner: ModelRunner
     samples: Samples
     seed: int
+    most: int | None = None
 
     def __iter__(self) -> Iterator[Piece]:
         # Every update must meet the same augmentation.
         self.runner.seed(self.seed)
-        return self.runner.pieces(self.samples)
+        return self.runner.pieces(self.samples, self.most)
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,21 @@ class Inspection:
         return derive_seed(self.genesis.seed, purpose, self.sealed.state.round)
 
     @cached_property
-    def updates(self) -> list[Weights]:
+    def updates(self) -> list[Update]:
         return list(self.sealed.updates.values())
+
+    @cached_property
+    def changes(self) -> Changes:
+        return Changes(self.updates)
+
+    def models(self) -> Iterator[Weights]:
+        """What each device has trained."""
+        return map(Update.weights, self.updates)
 
     @cached_property
     def pieces(self) -> Iterable[Piece]:
         """The validation data, to go through many times. If it is large, each reads it anew."""
-        anew = _Anew(self.runner, self.validation, self.seed("validation"))
+        anew = Anew(self.runner, self.validation, self.seed("validation"))
         first = self.validation.batch(torch.arange(1))
         return anew if len(self.validation) * size_of(first) > MOST_KEPT_VALUES else list(anew)
 
@@ -102,32 +112,27 @@ class Inspection:
         before = assess(self.sealed.model)[1] if "confusion" in self.figures else 0
         return [
             Assessment(loss, float((wrong - before).max()))
-            for loss, wrong in map(assess, self.updates)
+            for loss, wrong in map(assess, self.models())
         ]
 
     @cached_property
     def products(self) -> Floats:
         """The inner products of the updates' changes of the parameters."""
-        return gram([update.parameters for update in self.updates], self.sealed.model.parameters)
+        return self.changes.products()
 
     @cached_property
     def norms(self) -> Floats:
         return np.sqrt(self.products.diagonal())
 
-    def along(self, direction: Vector) -> Floats:
-        """The inner product of each update's change with a direction."""
-        start = self.sealed.model.parameters
-        return np.array([(update.parameters - start) @ direction for update in self.updates], float)
-
     def products_with(self, direction: Vector) -> Floats:
         """`products`, with a last row and column for one more change."""
-        along = self.along(direction)[:, None]
+        along = self.changes.along(direction)[:, None]
         return np.block([[self.products, along], [along.T, float(direction @ direction)]])
 
     @cached_property
     def steps(self) -> list[int]:
         """How many steps each update took, by its device's declared samples."""
-        members, training = self.genesis.members, self.genesis.training
+        members, training = self.sealed.members, self.genesis.training
         sizes = (max(1, members[device].samples) for device in self.sealed.updates)
         return [Schedule.of(size, training).steps for size in sizes]
 

@@ -46,7 +46,7 @@ def trials(inspection: Inspection) -> Trials:
         return loss.value, chances.inversion()
 
     before = tried(inspection.sealed.model)
-    losses, inversions = (np.array(list(map(tried, inspection.updates))) - before).T
+    losses, inversions = (np.array(list(map(tried, inspection.models()))) - before).T
     # Of many classes, some look alike and swap a little under skewed data. Two cannot.
     weight = TWO_CLASSES if kind.classes == 2 else 1
     return Trials(losses / max(abs(before[0]), 1e-9), weight * inversions)

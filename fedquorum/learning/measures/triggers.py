@@ -5,6 +5,7 @@ honest data teaches a layer lies along the inputs that the layer usually gets, o
 So those directions are damped, and the longest direction of what remains is measured.
 """
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -28,19 +29,19 @@ LARGEST_ALLOWANCE = 3
 VALUES_AT_ONCE = 1 << 22
 
 
+class _SeenAllError(Exception):
+    """The later layers need not be run."""
+
+
 def triggers(inspection: Inspection) -> Floats:
     """In medians of the round, for the layer where it is largest. A long update may have more."""
     found = np.zeros(len(inspection.updates))
     for place, rows in _inputs_of_layers(inspection):
         basis, peaks, lengths = _damping(rows.numpy().tobytes(), rows.shape[1]), [], []
         group = max(1, VALUES_AT_ONCE // (place.stop - place.start))
-        start = inspection.sealed.model.parameters[place]
         for first in range(0, len(found), group):
-            updates = inspection.updates[first : first + group]
-            changes = torch.from_numpy(
-                np.stack([each.parameters[place] - start for each in updates])
-            )
-            changes = changes.float().view(len(updates), -1, rows.shape[1])
+            changes = torch.from_numpy(inspection.changes.block(place, slice(first, first + group)))
+            changes = changes.float().unflatten(1, (-1, rows.shape[1]))
             peaks += _peaks(changes, basis).tolist()
             lengths += changes.norm(dim=(1, 2)).tolist()
         found = np.fmax(found, _in_medians(peaks) / np.sqrt(np.maximum(_in_medians(lengths), 1)))
@@ -49,7 +50,7 @@ def triggers(inspection: Inspection) -> Floats:
 
 def _allowances(inspection: Inspection) -> Floats:
     """A device that sees few samples learns them by heart, and each is a pattern of its own."""
-    members, batch = inspection.genesis.members, inspection.genesis.training.batch_size
+    members, batch = inspection.sealed.members, inspection.genesis.training.batch_size
     held = [members[device].samples for device in inspection.sealed.updates]
     seen = np.clip(held, 1, batch * np.array(inspection.steps))
     return np.asarray(np.clip(np.cbrt(np.median(seen) / seen), 1, LARGEST_ALLOWANCE))
@@ -107,11 +108,18 @@ def _inputs_of_layers(inspection: Inspection) -> list[tuple[slice, Tensor]]:
     def record(layer: Layer, given: tuple[Tensor, ...]) -> None:
         if given:
             seen[layer].append(_rows(layer, given[0], -(-ROWS // samples)).float().cpu())
+        waiting.discard(layer)
+        if not waiting:
+            raise _SeenAllError
 
     hooks = [layer.register_forward_pre_hook(record) for layer in seen]
     try:
-        for _ in runner.answers(inspection.sealed.model, pieces if seen else ()):
-            pass
+        runner.load(inspection.sealed.model)
+        runner.model.eval()
+        for piece in pieces if seen else ():
+            waiting = set(seen)
+            with torch.no_grad(), suppress(_SeenAllError):
+                runner.forward(piece.inputs)
     finally:
         for hook in hooks:
             hook.remove()

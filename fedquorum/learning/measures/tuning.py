@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedquorum.learning.measures.gradients import loss_and_gradient
-from fedquorum.learning.measures.inspection import Inspection, Vector
+from fedquorum.learning.measures.gradients import loss_and_gradient, pieces_for_gradients
+from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.protocol.compression import Vector
 from fedquorum.protocol.weights import Weights
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats
@@ -23,7 +24,7 @@ TRIAL_RATES = (1.0, 0.7)
 CHANCE = 0.15
 # Each trial halves the range in which the best momentum for this one round lies. Over many rounds
 # more is better, so each quarter of the range stands for a larger one.
-MOMENTA = (0.1, 0.6, 0.8, 0.9)
+MOMENTA = (0.0, 0.6, 0.8, 0.9)
 
 
 class Tuned(NamedTuple):
@@ -38,26 +39,32 @@ def tune(inspection: Inspection) -> Tuned:
     start, held = sealed.model, sealed.state.memory.get("merit")
     least, most = np.log([constants.least_merit / ONE, constants.most_merit / ONE])
     logs = RETAINED * np.log([held[device] / ONE if held else 1 for device in sealed.updates])
-    previous = sealed.previous_model if "momentum" in inspection.figures else None
-    last = start.parameters - (previous or start).parameters
-    first_loss, first_gradient = loss_and_gradient(inspection, start)
-    low, high = 0.0, 1.0
+    last = start.parameters - (sealed.previous_model or start).parameters
+    pieces = pieces_for_gradients(inspection)
+    first_loss, gradient = loss_and_gradient(inspection, pieces, start)
+    first_slopes = inspection.changes.along(gradient)
+    low, high = 0.0, float("momentum" in inspection.figures)
     for rate in TRIAL_RATES:
         weights, scales = _decided(inspection, logs)
         momentum = (low + high) / 2
+        del gradient  # It is as large as the model.
         loss, gradient = loss_and_gradient(
-            inspection, _moved(inspection, weights, scales, momentum * last)
+            inspection,
+            pieces,
+            _moved(inspection, weights, (1 + momentum) * scales, momentum * last),
         )
-        low, high = (momentum, high) if last @ gradient < 0 else (low, momentum)
-        values = np.nan_to_num(-scales * inspection.along((first_gradient + gradient) / 2))
+        slopes = inspection.changes.along(gradient)
+        is_falling = last @ gradient + (weights * scales) @ slopes < 0
+        low, high = (momentum, high) if is_falling else (low, momentum)
+        values = np.nan_to_num(-scales * (first_slopes + slopes) / 2)
         leads = np.nan_to_num((values - weights @ values) / (abs(first_loss + loss) / 2))
         leads -= np.clip(leads, -CHANCE, CHANCE)
         logs += rate * np.clip(leads, -LARGEST_FALL, LARGEST_RISE)
         if (counts := weights > 0).any():
             logs = np.where(counts, np.clip(logs - np.median(logs[counts]), least, most), least)
-    momentum = MOMENTA[int(low * len(MOMENTA))] if previous else 0.0
+    momentum = MOMENTA[int(low * len(MOMENTA))]
     weights, _ = _decided(inspection, logs)
-    return Tuned(weights * values, np.exp(logs), np.full(len(logs), momentum))
+    return Tuned((1 + momentum) * weights * values, np.exp(logs), np.full(len(logs), momentum))
 
 
 def _decided(inspection: Inspection, logs: Floats) -> tuple[Floats, Floats]:
@@ -67,18 +74,17 @@ def _decided(inspection: Inspection, logs: Floats) -> tuple[Floats, Floats]:
     figures = (
         dict.fromkeys(inspection.figures, (ONE // len(logs),) * len(logs)) | inspection.measured
     )
-    outcomes = sealed.decide(figures | {"merit": tuple(map(to_fixed, np.exp(logs)))})
-    weights, scales = np.array([(outcomes[d].weight, outcomes[d].scale) for d in sealed.updates]).T
+    merits = tuple(map(to_fixed, np.exp(logs)))
+    weights, scales = np.array(sealed.decide(figures | {"merit": merits})).T
     return weights / ONE, scales / ONE
 
 
 def _moved(inspection: Inspection, weights: Floats, scales: Floats, repeated: Vector) -> Weights:
     start = inspection.sealed.model
-    factors = (weights * scales).tolist()
-    parameters = (1 - sum(factors)) * start.parameters + repeated
+    parameters = inspection.changes.combined(weights * scales)
+    parameters += start.parameters
+    parameters += repeated
     statistics = (1 - float(weights.sum())) * start.statistics
-    for update, weight, factor in zip(inspection.updates, weights.tolist(), factors, strict=True):
-        if weight:
-            parameters += factor * update.parameters
-            statistics += weight * update.statistics
+    for update, weight in zip(inspection.updates, weights.tolist(), strict=True):
+        statistics += weight * update.sent.statistics
     return Weights(parameters, statistics, start.counters)

@@ -7,10 +7,9 @@ from collections import defaultdict
 from contextlib import suppress
 
 from fedquorum.chain.spec import ChainSpec
-from fedquorum.config.network import is_loopback
-from fedquorum.errors import InputError
+from fedquorum.net.credentials import member_of
+from fedquorum.net.endpoint import check_private
 from fedquorum.net.mqtt import packets
-from fedquorum.net.mqtt.credentials import is_member
 from fedquorum.net.mqtt.packets import CONNACK, CONNECT, PINGREQ, PUBLISH, SUBSCRIBE, packet
 from fedquorum.net.mqtt.topics import all_topics, largest_packet
 
@@ -57,8 +56,7 @@ class MemberBroker:
         """By member's address, oldest first. Those that have not logged in are under None."""
 
     async def serve(self, listener: socket.socket, tls: ssl.SSLContext | None) -> asyncio.Server:
-        if not (tls or is_loopback(host := listener.getsockname()[0])):
-            raise InputError(f"a broker on {host} needs TLS: that is no loopback address")
+        check_private(listener.getsockname()[0], tls)
         self._tls = tls
         return await asyncio.start_server(
             self._accept, sock=listener, limit=packets.READ_BUFFER_BYTES, backlog=1024
@@ -85,7 +83,7 @@ class MemberBroker:
                 subscribers.discard(client)
 
     def _log_in(self, client: Connection, username: str, password: str) -> bool:
-        if not is_member(self._spec, self._index, username, password):
+        if member_of(self._spec, self._index, username, password) is None:
             client.offer(packet(CONNACK, packets.NOT_AUTHORIZED))
             return False
         self._remove(client)

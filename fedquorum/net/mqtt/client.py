@@ -2,13 +2,10 @@
 
 import asyncio
 import socket
-import ssl
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from fedquorum.config.network import is_loopback
-from fedquorum.errors import InputError
+from fedquorum.net.endpoint import Endpoint, explain
 from fedquorum.net.mqtt import packets
 from fedquorum.net.mqtt.packets import CONNACK, PINGRESP, PUBLISH, RETAINED, SUBACK, PacketError
 
@@ -21,21 +18,6 @@ LONGEST_RECONNECT_SECONDS = 2.0
 QUIET_SECONDS = 1.0
 
 _PING = packets.packet(packets.PINGREQ)
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    host: str
-    port: int
-    username: str = ""
-    password: str = ""
-    tls: ssl.SSLContext | None = None
-    report: Callable[[str], None] | None = None
-    """Is told once why the broker cannot be used, and an empty text when it can be again."""
-
-    def __post_init__(self) -> None:
-        if not (self.tls or is_loopback(self.host)):
-            raise InputError(f"a broker on {self.host} needs TLS: that is no loopback address")
 
 
 class Link:
@@ -79,7 +61,7 @@ class Link:
                 await self._converse()
             except* Exception as errors:
                 # Nothing that a broker does may end the node.
-                self.problem = _explain(errors.exceptions[0], self.connected)
+                self.problem = explain(errors.exceptions[0], self.connected)
             if self.connected:
                 pause, down_since = FIRST_RECONNECT_SECONDS, time.monotonic()
             self.connected, self._outbox = False, asyncio.Queue()
@@ -131,7 +113,7 @@ class Link:
         writer.write(packets.connect(to.username, to.password, KEEP_ALIVE_SECONDS))
         _, _, answer = await reader.read({CONNACK: 2})
         if answer != packets.ACCEPTED:
-            raise PacketError("it refuses the login, as a broker with another genesis would")
+            raise PacketError("it refuses the login: it has another genesis, or other members")
         writer.write(packets.subscribe(self._topics))
         answer = await self._read_until(reader, SUBACK, 2 + len(self._topics))
         if answer[2:] != packets.GRANTED * len(self._topics):
@@ -167,16 +149,3 @@ class Link:
                 raise TimeoutError
             self.unanswered_pings += 1
             writer.write(_PING)
-
-
-def _explain(error: Exception, was_connected: bool) -> str:
-    match error:
-        case ssl.SSLCertVerificationError():
-            return "its TLS certificate is not the one in the genesis"
-        case TimeoutError():
-            return "it does not answer"
-        case EOFError() | ConnectionResetError() | BrokenPipeError() if was_connected:
-            return "the connection was lost"
-        case EOFError() | ConnectionResetError() | BrokenPipeError():
-            return "it hung up at the login: it may be another genesis's, or expect TLS"
-    return str(error).partition("] ")[2] or str(error)

@@ -7,18 +7,11 @@ from functools import partial
 
 from fedquorum.chain.spec import ChainSpec, Signer
 from fedquorum.config.network import split_address
-from fedquorum.net.mqtt.client import Endpoint, Link
-from fedquorum.net.mqtt.credentials import log_in
+from fedquorum.net.credentials import log_in
+from fedquorum.net.endpoint import Endpoint, report_link
+from fedquorum.net.mqtt.client import Link
 from fedquorum.net.mqtt.topics import largest_packet, topic
 from fedquorum.net.routing import Audience, Route
-
-__all__ = ["Endpoint", "Transport", "external_endpoints", "report_link"]
-
-
-def report_link(notice: Callable[[str], None], validator: str, address: str, problem: str) -> None:
-    """Put what an `Endpoint` reports into words."""
-    broker = f"the broker of {validator} at {address}"
-    notice(f"cannot use {broker}: {problem}; still trying" if problem else f"connected to {broker}")
 
 
 def external_endpoints(
@@ -29,7 +22,9 @@ def external_endpoints(
         Endpoint(
             *split_address(address),
             *log_in(signer, broker),
-            report=partial(report_link, notice, signer.spec.name(broker), address)
+            report=partial(
+                report_link, notice, f"the broker of {signer.spec.name(broker)} at {address}"
+            )
             if broker == signer.index
             else None,
         )
@@ -69,6 +64,9 @@ class Transport:
         # Connecting blocks a thread, and brokers that do not answer must not take them all.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(len(self.links)))
         await asyncio.gather(*(link.run() for link in self.links))
+
+    def is_up(self, validator: int) -> bool:
+        return self._links[validator].connected
 
     async def wait_until_tried(self, seconds: float) -> None:
         await asyncio.wait(

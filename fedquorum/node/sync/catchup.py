@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from fedquorum.chain.blocks import Block, Certified, round_of
+from fedquorum.net.access import Access
 from fedquorum.net.routing import Audience
 from fedquorum.net.wire import Blocks, BlocksWanted
 from fedquorum.node.context import Context
@@ -49,6 +50,15 @@ class Catchup:
         )
 
     def send_blocks(self, to: Audience | int, first: int) -> None:
+        context = self._context
+        if batch := self._batch(to, first):
+            context.messaging.send(to, Kind.BLOCK, context.ledger.height - 1, encode(Blocks(batch)))
+
+    def blocks_for(self, member: int, first: int) -> bytes:
+        batch = self._batch(member, first)
+        return encode(Blocks(batch)) if batch or first >= self._context.ledger.height else b""
+
+    def _batch(self, to: Audience | int, first: int) -> tuple[bytes, ...]:
         messaging, store = self._context.messaging, self._context.ledger.store
         batch, size = list[bytes](), 0
         for height in range(max(1, first), store.height + 1):
@@ -59,16 +69,15 @@ class Catchup:
             if isinstance(to, int) and not messaging.may_answer(to, len(block)):
                 break
             batch.append(block)
-        if batch:
-            messaging.send(to, Kind.BLOCK, store.height, encode(Blocks(tuple(batch))))
+        return tuple(batch)
 
     def next_blocks(self, message: Signed) -> Iterator[Certified]:
         """Those blocks of a batch that extend the chain; the caller appends each in turn."""
         context = self._context
         ledger, before = context.ledger, context.ledger.height
         for certified in map(Certified.from_bytes, decode(message.body, Blocks).certified):
-            if certified.block.height == ledger.height:
-                context.spec.check_certificate(certified)
+            if certified.block.height == ledger.height and not context.has_left:
+                ledger.spec.check_certificate(certified)
                 yield certified
         if before < ledger.height <= message.height:
             self._ask(message.sender)
@@ -76,38 +85,53 @@ class Catchup:
             self.note(message.sender, message.height + 1)
 
 
+def blobs_of(block: Block) -> list[str]:
+    """Those that it adds to the history."""
+    if block.settlement:
+        return [block.settlement.following.model, *block.settlement.following.moments]
+    return [header.update for header in block.headers().values()]
+
+
 class Backfill:
     """Completes a validator's blobs, so that its folder alone can be audited."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._queue: deque[str] = deque()
-        self.active: set[str] = set()
+    def __init__(self, context: Context, access: Access) -> None:
+        self._context, self._access = context, access
+        self._queue: deque[tuple[str, bool]] = deque()
+        """Each blob, and whether it is an update."""
+        self._active: dict[str, bool] = {}
         for certified in context.ledger.store.blocks():
             self.add(certified.block)
 
     @property
+    def active(self) -> set[str]:
+        return set(self._active)
+
+    @property
     def done(self) -> bool:
-        return not (self._queue or self.active)
+        return not (self._queue or self._active)
 
     def add(self, block: Block) -> None:
+        context, is_seal = self._context, block.settlement is None
         if block.settlement:
-            hashes = [block.settlement.following.model, *block.settlement.following.moments]
-        elif round_of(block.height) > self._context.options.pruned_through:
-            hashes = [header.update for header in block.headers().values()]
-        else:
-            hashes = []
-        self._queue.extend(blob for blob in hashes if blob not in self._context.blobs)
+            self._access.publish(block.settlement.following)
+        elif round_of(block.height) <= context.options.pruned_through:
+            return
+        self._queue.extend((blob, is_seal) for blob in blobs_of(block) if blob not in context.blobs)
 
     def poll(self) -> None:
         context = self._context
         # Every peer may have pruned a blob.
         patience = 3 * len(context.spec.validators)
-        self.active = {
-            blob
-            for blob in self.active
-            if blob not in context.blobs and context.transfers.stalls(blob) < patience
+        self._active = {
+            blob: is_update
+            for blob, is_update in self._active.items()
+            if context.downloads.refusals(blob) < patience and not self._obtain(blob, is_update)
         }
-        while self._queue and len(self.active) < PARALLEL_DOWNLOADS:
-            if not context.obtain([blob := self._queue.popleft()]):
-                self.active.add(blob)
+        while self._queue and len(self._active) < PARALLEL_DOWNLOADS:
+            blob, is_update = self._queue.popleft()
+            if not self._obtain(blob, is_update):
+                self._active[blob] = is_update
+
+    def _obtain(self, blob: str, is_update: bool) -> bool:
+        return (self._context.obtain_updates if is_update else self._context.obtain)([blob])

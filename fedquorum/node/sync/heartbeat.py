@@ -30,11 +30,11 @@ class Heartbeat:
         self._deadline = deadline
         self._recovery = recovery
         self._broker = context.index
-        self._silent: tuple[int, ...] = ()
+        # After a change of the members, its log may still name some as silent.
+        self._silent: tuple[int, ...] | None = None if context.spec.amendments else ()
         self._awaited: tuple[int, ...] = ()
         self._calm_at = context.host.awake()
         self._answered: dict[int, float] = {}
-        self._busy: set[int] = set()
 
     def start(self) -> None:
         context = self._context
@@ -59,9 +59,8 @@ class Heartbeat:
         if not self._recovery:
             return
         self._recovery.note_status(message, status)
-        self._busy.discard(sender)
-        if status.busy and sender in context.spec.validators:
-            self._busy.add(sender)
+        if sender in context.spec.validators:
+            context.presence.note_busy(sender, status.busy)
         # Answering at once spares a recovering validator the wait for the next heartbeat.
         now = context.host.awake()
         if status.recovering and now >= self._answered.get(sender, 0) + context.timing.retry:
@@ -90,7 +89,7 @@ class Heartbeat:
         now = context.host.awake()
         missing = context.presence.silent(spec.validators)
         stalled = len(spec.validators) - len(missing) < spec.validators.quorum
-        members = range(len(spec.genesis.members))
+        members = spec.ids.values()
         awaited = context.presence.awaited(members if self._recovery else spec.validators)
         if awaited and awaited != self._awaited:
             self._awaited, rest = awaited, context.presence.first_due - now
@@ -101,7 +100,7 @@ class Heartbeat:
                 self._silent = silent
                 context.host.record(Silent(context.ledger.state.round, silent))
             # Others may rightly wait for a device that only they hear, but not past the deadline.
-            others_busy = self._busy.difference(missing) and now < self._deadline()
+            others_busy = context.presence.busy() and now < self._deadline()
             stalled |= not (self._standing()[1] or others_busy)
         limit = context.timing.network.stall_limit
         if not stalled:
@@ -127,7 +126,7 @@ class Heartbeat:
             for device, header in context.ledger.sealed.items()
         }
         for blob, what in needed.items():
-            if context.transfers.idle_seconds(blob) >= limit:
+            if context.downloads.idle_seconds(blob) >= limit:
                 raise RunError(
                     f"round {state.round} needs the {what} ({blob}), "
                     f"and no validator has supplied it for {limit:g} s"

@@ -14,6 +14,7 @@ class Presence:
         self.first_due = self._began + network.startup
         self._due: dict[int, float] = {own_index: float("inf")}
         self._heard = {own_index}
+        self._busy: dict[int, bool] = {}
         self.finished_at: dict[int, int] = {}
         """The height at which a member has said that it is done."""
 
@@ -22,6 +23,13 @@ class Presence:
         self._heard.add(member)
         if finished_at is not None:
             self.finished_at[member] = finished_at
+
+    def note_busy(self, validator: int, is_busy: bool) -> None:
+        self._busy[validator] = is_busy
+
+    def busy(self) -> set[int]:
+        """The validators that say that they are still collecting, measuring or aggregating."""
+        return {each for each, is_busy in self._busy.items() if is_busy and self.is_heard(each)}
 
     def is_heard(self, member: int) -> bool:
         """Unlike one that is merely not yet silent, at the start."""

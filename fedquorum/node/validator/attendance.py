@@ -2,7 +2,6 @@
 
 from fedquorum.errors import RuleError
 from fedquorum.node.context import Context
-from fedquorum.protocol.encoding import decode
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.records import UpdateHeader
 
@@ -32,20 +31,16 @@ class Attendance:
 
     def receive(self, offer: Signed) -> None:
         context, device = self._context, offer.sender
-        header = decode(offer.body, UpdateHeader)
-        if device not in context.unawaited or header.size != context.blob_size:
+        header = UpdateHeader.of(offer.body)
+        if device not in context.unawaited or header.size != context.spec.sizes.update:
             raise RuleError("a late update that nobody needs")
         # One for each block, which bounds the disk that a liar can fill.
         if device in self.delivered or device in self._offered_now:
             return
         self._offered_now.add(device)
         self._offers[device] = header
-        if header.update in context.blobs:
+        if context.obtain_updates([header.update]):
             self.blob_arrived(header.update)
-        else:
-            context.transfers.want(
-                header.update, dict.fromkeys([device, *context.other_validators()])
-            )
 
     def blob_arrived(self, blob: str) -> None:
         for device in [device for device, header in self._offers.items() if header.update == blob]:

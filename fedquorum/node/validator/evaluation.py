@@ -20,12 +20,15 @@ class Evaluation:
         round_number = ledger.state.round - 1
         if self._proposer is None or round_number <= self._last_round:
             return
+        if context.is_outdated and not context.is_complete:
+            return
         proposer = self._proposer
         # A party sees only its own log, and has its own test data.
         own = proposer == context.index or context.options.standalone
-        if own or context.is_over or context.presence.silent([proposer]):
-            self._last_round, self._due = round_number, (round_number, ledger.state.model)
+        is_gone = proposer not in context.spec.validators or context.presence.silent([proposer])
+        if own or context.is_complete or is_gone:
             self.poll()
+            self._last_round, self._due = round_number, (round_number, ledger.state.model)
 
     def poll(self) -> None:
         context = self._context

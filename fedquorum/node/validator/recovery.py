@@ -51,6 +51,9 @@ class Recovery:
         heard = dict(zip(context.spec.validators, status.heard, strict=False))
         if heard.get(context.index) in self._own_stamps:
             self._heights.setdefault(message.sender, message.height)
+        # Validators that are removed stay at this height, however far the others go on.
+        if context.ledger.coming or context.is_outdated:
+            return
         height = context.ledger.height
         if (
             sum(other <= height for other in self._heights.values())

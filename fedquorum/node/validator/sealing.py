@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from functools import lru_cache
+from math import inf
 
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.consensus.pbft import Proposal
@@ -10,10 +11,11 @@ from fedquorum.chain.ledger import Content
 from fedquorum.chain.validity import sealed_headers
 from fedquorum.errors import RuleError
 from fedquorum.net.routing import Audience
+from fedquorum.node.approvals import Approvals
 from fedquorum.node.context import Context
 from fedquorum.node.device import receipt_for
 from fedquorum.node.events import Rejected
-from fedquorum.node.validator.approvals import Approvals
+from fedquorum.protocol.encoding import decode, encode
 from fedquorum.protocol.limits import HEADERS_PER_DEVICE, MARK_BYTES
 from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import UpdateHeader
@@ -29,7 +31,7 @@ class Sealing:
         self._approvals = Approvals(context)
         self._wake_at = float("inf")
         self._headers: dict[int, list[Signed]] = {}
-        self._heard_at: dict[int, float] = {}
+        self._taken_at: dict[Signed, float] = {}
         self._receipt_at: dict[int, float] = {}
         self._awaiting_blob: dict[str, list[Signed]] = {}
         self._held: dict[int, Signed] = {}
@@ -39,13 +41,10 @@ class Sealing:
         """The devices that no seal may omit."""
         self._disgraced: set[int] = set()
         """Those that signed two updates or a malformed one: validators may disagree on them."""
+        self.has_sent = False
         self.busy = True
         """Whether this validator is still collecting."""
         self.ready_since: float | None = None
-
-    @property
-    def has_sent(self) -> bool:
-        return self._approvals.own is not None
 
     @property
     def overdue(self) -> list[int]:
@@ -64,22 +63,28 @@ class Sealing:
 
     @property
     def marks(self) -> tuple[bytes, ...]:
-        return tuple(_mark(message) for known in self._headers.values() for message in known)
+        """Of the updates that need not be offered to this validator."""
+        is_coming, awaiting = self._context.downloads.is_coming, self._awaiting_blob
+        lacking = {each for blob in awaiting if not is_coming(blob) for each in awaiting[blob]}
+        known = (message for known in self._headers.values() for message in known)
+        return tuple(_mark(message) for message in known if message not in lacking)
 
     def receive(self, message: Signed) -> None:
         if message.kind is Kind.APPROVAL:
             self._approvals.receive(message)
             return
+        if message.kind is Kind.HOLDING:
+            self._take_offer(message)
+            return
         if message.kind is not Kind.UPDATE:
             raise RuleError("a message that belongs to a settlement")
         context, device, now = self._context, message.sender, self._context.host.awake()
         header = context.header_of(message)
-        self._heard_at.setdefault(device, now)
         known = self._headers.setdefault(device, [])
         if any(message.body == other.body for other in known):
             # A device repeats its header if it lacks receipts, but many peers may relay it at once.
             is_held = device in self._held and self._held[device].body == message.body
-            if is_held and now >= self._receipt_at[device] + context.timing.retry / 2:
+            if is_held and now >= self._receipt_at.get(device, -inf) + context.timing.retry / 2:
                 self._sign_receipt(message)
             return
         if len(known) == HEADERS_PER_DEVICE:
@@ -89,32 +94,31 @@ class Sealing:
             self._disgrace(device)
         known.append(message)
         if self._can_check(header):
-            self._take(message, header)
+            self._take(message, header, is_first_hand=True)
         else:
             self._awaiting_blob.setdefault(header.update, []).append(message)
-            # One peer first, which spares the device's bandwidth share, and then the device.
-            sources = [other for other in context.other_validators() if other != device]
-            sources[1:1] = [device] if device != context.index else []
-            context.transfers.want(header.update, sources, pusher=device)
+            # The validator that it is handed to will offer it. Asking is for when that is lost.
+            context.obtain_updates([header.update], wait=context.timing.network.silence)
 
-    def blob_arrived(self, blob: str) -> None:
+    def blob_arrived(self, blob: str, is_upload: bool) -> None:
         for message in self._awaiting_blob.pop(blob, ()):
-            self._take(message, self._context.header_of(message))
+            self._take(message, self._context.header_of(message), is_upload)
 
     def relay(self, to: int, holding: Collection[bytes]) -> None:
-        """Send a peer the headers that it lacks; it fetches their blobs itself."""
+        """Offer a peer the updates that it lacks."""
         context = self._context
-        # A newer header is most likely still on its way to the peer.
+        # The offer of a newer one is most likely still on its way to the peer.
         overdue = context.host.awake() - context.timing.heartbeat / 2
-        for device, known in self._headers.items():
-            for message in known:
-                is_due = self._heard_at[device] <= overdue and _mark(message) not in holding
-                if is_due and context.messaging.may_answer(to, len(message.body)):
-                    context.messaging.forward(to, message)
+        for message, taken_at in self._taken_at.items():
+            is_due = taken_at <= overdue and _mark(message) not in holding
+            if is_due and context.messaging.may_answer(to, len(message.body)):
+                self._offer(to, message)
+
+    def _offer(self, to: Audience | int, header: Signed) -> None:
+        self._context.messaging.send(to, Kind.HOLDING, self._height, encode(header))
 
     def resend(self) -> None:
-        """Headers are repeated by their devices, and relayed after each heartbeat."""
-        self._approvals.resend()
+        """Headers are repeated by their devices, and updates offered after each heartbeat."""
 
     def poll(self) -> None:
         """Close the round once nobody is worth waiting for."""
@@ -122,15 +126,23 @@ class Sealing:
         if self.ready_since is not None:
             return
         now = context.host.awake()
-        last_hope = max(map(context.presence.due, self._outstanding), default=now)
+        due = context.presence.due
+        if now < self._wake_at < inf and any(due(d) >= self._wake_at for d in self._outstanding):
+            return
+        last_hope = max(map(due, self._outstanding), default=now)
         closing = min(self.deadline, last_hope)
         if closing <= now:
             self.busy = False
-            if not context.ledger.finished or self._approvals.quorum():
+            if self._has_approvals:
                 self._become_ready()
         elif not now < self._wake_at <= closing:
             self._wake_at = closing
             context.later(closing - now, self._wake)
+
+    @property
+    def _has_approvals(self) -> bool:
+        """Those without which the seal must wait."""
+        return not self._context.ledger.finished or bool(self._approvals.quorum())
 
     def _wake(self) -> None:
         self._wake_at = float("inf")
@@ -149,20 +161,19 @@ class Sealing:
         context = self._context
         headers = sealed_headers(context.ledger, block)
         for message in block.messages:
-            if all(message.body != known.body for known in self._headers.get(message.sender, ())):
-                self.receive(message)
+            self._note(message)
         omitted = set(self._state.invited) - headers.keys()
         # A quorum has judged a prepared seal already, and it may be committed somewhere.
         if omitted and not was_prepared:
             if censored := omitted & self._required - self._disgraced:
                 for device in sorted(censored):
-                    context.messaging.forward(Audience.VALIDATORS, self._held[device])
+                    self._offer(Audience.VALIDATORS, self._held[device])
                 raise RuleError(f"it omits the update of {context.spec.names(censored)}")
             self.poll()
             if self.busy:
                 return False
         missing = [header.update for header in headers.values() if not self._can_check(header)]
-        return context.obtain(missing)
+        return context.obtain_updates(missing)
 
     def accepts(self, block: Block, proposal: Proposal) -> bool:
         self._become_ready()
@@ -171,8 +182,22 @@ class Sealing:
     def _can_check(self, header: UpdateHeader) -> bool:
         return self._context.round.is_judged(header) or header.update in self._context.blobs
 
-    def _take(self, message: Signed, header: UpdateHeader) -> None:
+    def _take_offer(self, holding: Signed) -> None:
+        context, message = self._context, decode(holding.body, Signed)
+        context.spec.check_signers([message], Kind.UPDATE, self._height)
+        self._note(message)
+        context.downloads.offer(context.header_of(message).update, holding.sender)
+
+    def _note(self, message: Signed) -> None:
+        if all(message.body != known.body for known in self._headers.get(message.sender, ())):
+            self.receive(message)
+
+    def _take(self, message: Signed, header: UpdateHeader, is_first_hand: bool) -> None:
         context, device = self._context, message.sender
+        # A malformed one too, or the others would wait for it.
+        self._taken_at[message] = context.host.awake()
+        if is_first_hand and header.size == context.spec.sizes.update:
+            self._offer(Audience.VALIDATORS, message)
         if fault := context.round.fault_of(header):
             context.host.record(Rejected(self._state.round, device, fault))
             self._disgrace(device)
@@ -183,7 +208,10 @@ class Sealing:
         if self.busy and in_time and device in self._outstanding:
             self._required.add(device)
         self._outstanding.discard(device)
-        self._sign_receipt(message)
+        # The others answer only if the device has to ask.
+        validators = context.spec.validators
+        if context.index in validators.starting_at(device)[: validators.tolerated + 1]:
+            self._sign_receipt(message)
 
     def _disgrace(self, device: int) -> None:
         self._disgraced.add(device)

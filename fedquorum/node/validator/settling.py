@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from fedquorum.chain.blocks import Block
 from fedquorum.chain.consensus.pbft import Proposal
 from fedquorum.chain.ledger import Content
+from fedquorum.chain.validity import counted_attestations
 from fedquorum.errors import RuleError
+from fedquorum.net.access import Access
 from fedquorum.net.routing import Audience
 from fedquorum.node.context import Context
 from fedquorum.node.events import Span
@@ -18,19 +20,23 @@ from fedquorum.node.validator.sealing import Sealing
 from fedquorum.protocol.encoding import PROTOCOL, decode, encode
 from fedquorum.protocol.messages import Kind, Signed
 from fedquorum.protocol.records import Attestation
-from fedquorum.protocol.round import Round
-from fedquorum.protocol.weights import Weights
+from fedquorum.protocol.round import Recipe, recipe_of
 
 JOURNAL_ENTRY = f"attestation {PROTOCOL}"
 
 
 class Settling:
     def __init__(
-        self, context: Context, sealing: Sealing | None, attendance: Attendance, attesting: bool
+        self,
+        context: Context,
+        sealing: Sealing | None,
+        attendance: Attendance,
+        access: Access,
+        attesting: bool,
     ) -> None:
         """`sealing` is that of this round, unless the validator missed it."""
         self._context = context
-        self._attendance = attendance
+        self._attendance, self._access = attendance, access
         ledger = context.ledger
         self._state, self._sealed, self._height = ledger.state, ledger.sealed, ledger.height
         # After a restart the order of arrival is lost, and member order stands in for it.
@@ -38,12 +44,15 @@ class Settling:
         self._arrival = [d for d in dict.fromkeys((*arrival, *self._sealed)) if d in self._sealed]
         self._start = context.host.now()
         self._aggregating_since: float | None = None
-        self._finite: dict[str, bool | None] = {self._state.model: True}
+        self._round, self._amended = context.round, ledger.amended
+        self._recipes: dict[tuple[Signed, ...], Recipe] = {}
+        self._finite: dict[Recipe, bool | None] = {}
         self.deadline = context.host.awake() + context.timing.network.deadline
         self._attestations = Attestations(context)
         self._has_blobs = False
         self._must_measure = attesting
-        self._content: Content | None = None
+        self._chosen: tuple[Signed, ...] = ()
+        """The attestations that this validator would propose."""
         self.has_sent = True
         self._measuring = False
         self.ready_since: float | None = None
@@ -55,8 +64,8 @@ class Settling:
 
     @property
     def busy(self) -> bool:
-        """Whether this validator is still at work on its validation data."""
-        return self._measuring or None in self._finite.values()
+        """Whether this validator is still fetching, measuring or aggregating."""
+        return not self._has_blobs or self._measuring or None in self._finite.values()
 
     def receive(self, message: Signed) -> None:
         if message.kind is not Kind.ATTESTATION:
@@ -71,32 +80,26 @@ class Settling:
         context = self._context
         if not self._has_blobs:
             updates = (header.update for header in self._sealed.values())
-            self._has_blobs = context.obtain((*self._state.blobs, *updates))
+            self._has_blobs = context.obtain(self._state.blobs) & context.obtain_updates(updates)
             if not self._has_blobs:
                 return
         if self._must_measure:
-            self._must_measure, measure = False, partial(self._measure, context.new_round())
-            if context.round.needs_measuring(self._sealed):
+            self._must_measure = False
+            if self._round.needs_measuring(self._sealed):
                 self._measuring = True
-                context.work(measure, self._attest)
+                context.work(self._measure, self._attest)
             else:
-                self._attest(measure())
-        if self._content is None and self._attestations.is_complete:
+                self._attest(self._measure())
+        if not self._chosen and self._attestations.is_complete:
             self._begin_aggregating()
-            self._content = self.content_of(
-                [each for _, each in sorted(self._attestations.held.items())]
-            )
-        if (
-            self.ready_since is None
-            and self._content
-            and self._is_finite(self._content) is not None
-        ):
+            self._chosen = tuple(each for _, each in sorted(self._attestations.held.items()))
+        if self.ready_since is None and self._chosen and self._is_finite(self._chosen) is not None:
             self._become_ready()
 
-    def _measure(self, this: Round) -> Attestation | None:
+    def _measure(self) -> Attestation | None:
         if self._context.ledger.height != self._height:
             return None
-        return this.measure(self._context.learner, self._sealed, self._arrival)
+        return self._round.measure(self._context.learner, self._sealed, self._arrival)
 
     def _attest(self, found: Attestation | None) -> None:
         context, seen = self._context, self._attendance
@@ -126,35 +129,44 @@ class Settling:
         self.ready_since = context.record_span(number, "aggregate", since)
 
     def content_of(self, attestations: Sequence[Signed], vetoed: bool = False) -> Content:
-        decoded = [decode(message.body, Attestation) for message in attestations]
-        return Content(
-            attestations, self._context.round.settle(self._sealed, decoded, vetoed=vetoed)
+        settlement = self._round.settle(
+            self._sealed, _decoded(attestations), vetoed=vetoed, amended=self._amended
         )
+        return Content(attestations, settlement)
 
     def content(self) -> Content:
-        assert self._content
-        if False in self._finite.values():
-            return self.content_of(self._content.messages, vetoed=True)
-        return self._content
+        return self.content_of(self._chosen, vetoed=False in self._finite.values())
 
-    def _is_finite(self, content: Content) -> bool | None:
-        """Whether its model answers finitely on this validator's data; None while that is tried."""
-        assert content.settlement
-        context, model = self._context, content.settlement.following.model
-        if model not in self._finite:
-            made = context.round.aggregate(self._sealed, content.settlement)
-            assert made
-            self._finite[model], blob = None, made.blobs[model]
-            context.work(
-                lambda: context.learner.answers_finitely(Weights.from_blob(blob)),
-                partial(self._finite.__setitem__, model),
+    def _is_finite(self, attestations: tuple[Signed, ...]) -> bool | None:
+        """Whether their model answers finitely on this validator's data; None until it is made."""
+        context = self._context
+        if attestations not in self._recipes:
+            decided = self._round.decide(
+                self._sealed, _decoded(attestations), amended=self._amended
             )
-        return self._finite[model]
+            self._recipes[attestations] = recipe_of(decided)
+        if not (recipe := self._recipes[attestations])[0]:
+            return True
+
+        def make_and_try() -> bool:
+            model = self._round.aggregate(self._sealed, recipe).model
+            is_moot = model == self._state.model or context.ledger.height != self._height
+            return is_moot or context.learner.answers_finitely(context.weights(model))
+
+        if recipe not in self._finite:
+            self._finite[recipe] = None
+            context.work(make_and_try, partial(self._finite.__setitem__, recipe))
+        return self._finite[recipe]
 
     def can_judge(self, block: Block, was_prepared: bool) -> bool:
-        if self._has_blobs:
-            self._begin_aggregating()
-        return self._has_blobs
+        """The model is made beforehand, or this node would fall silent while a large one is."""
+        if not self._has_blobs:
+            return False
+        self._begin_aggregating()
+        assert block.settlement
+        if block.messages not in self._recipes:
+            counted_attestations(self._context.ledger, self._round, block)
+        return block.settlement.vetoed or self._is_finite(block.messages) is not None
 
     def accepts(self, block: Block, proposal: Proposal) -> bool:
         """Whether to prepare a valid block yet; `RuleError` to refuse it.
@@ -165,33 +177,34 @@ class Settling:
         """
         assert block.settlement
         vetoed = block.settlement.vetoed
-        content = Content(block.messages, block.settlement)
         is_late = proposal.view > self._context.spec.validators.tolerated
         if not (proposal.was_prepared or is_late or self._attestations.is_fair(block)):
             return False
         is_trusted = vetoed and is_late
         if not (proposal.was_prepared or is_trusted):
-            content = self.content_of(block.messages) if vetoed else content
-            if (finite := self._is_finite(content)) is None:
+            if (finite := self._is_finite(block.messages)) is None:
                 return False
             if finite and vetoed:
                 raise RuleError("it drops a model that is finite")
             if not (finite or vetoed):
                 raise RuleError("its model gives NaN or infinity on the validation data")
             if self.ready_since is None:
-                self._content = content
+                self._chosen = block.messages
                 self._become_ready()
-        # Whoever prepares a model can serve it.
-        self.store_model(block)
+        # Devices may hear of the commit before this validator does.
+        self._access.publish(block.settlement.following)
         return True
 
     def store_model(self, block: Block) -> None:
         """It is rebuilt if the block committed without this validator's vote."""
         context, settlement = self._context, block.settlement
         assert settlement
-        if self._has_blobs and any(
-            blob not in context.blobs for blob in settlement.following.blobs
-        ):
-            made = context.round.aggregate(self._sealed, settlement)
-            for name, blob in made.blobs.items() if made else ():
-                context.blobs.put(blob, name)
+        missing = [blob for blob in settlement.following.blobs if blob not in context.blobs]
+        if self._has_blobs and missing:
+            context.make(
+                missing, partial(self._round.aggregate, self._sealed, recipe_of(settlement))
+            )
+
+
+def _decoded(attestations: Sequence[Signed]) -> list[Attestation]:
+    return [decode(message.body, Attestation) for message in attestations]

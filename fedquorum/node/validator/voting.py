@@ -36,6 +36,7 @@ class Validator:
         self._valid = b""
         self._differing: set[int] = set()
         self._timed_view = -1
+        self._began = context.host.awake()
         self._resends = 0
         saved = context.ledger.store.load(JOURNAL_ENTRY)
         ballot = decode(saved, Ballot) if saved else None
@@ -68,7 +69,10 @@ class Validator:
             self.poll()
         elif ready and self._timed_view < consensus.view and consensus.view_is_open:
             view = self._timed_view = consensus.view
-            context.later(context.timing.view_timeout(view), partial(self._time_out, view))
+            # Those who are still at work get as long again as this validator has needed.
+            now, timeout = context.host.awake(), context.timing.view_timeout(view)
+            latest = now + timeout + (0 if view else now - self._began)
+            context.later(timeout, partial(self._time_out, view, latest))
 
     def _build(self) -> bytes:
         block, execution = self._context.ledger.build(self._context.signer, self.stage.content())
@@ -128,8 +132,18 @@ class Validator:
         for message in messages:
             self._context.messaging.forward(Audience.VALIDATORS, message)
 
-    def _time_out(self, view: int) -> None:
-        if self.consensus.view == view:
+    def _time_out(self, view: int, latest: float) -> None:
+        context, validators = self._context, self._context.spec.validators
+        if self.consensus.view != view:
+            return
+        busy, rest = context.presence.busy(), latest - context.host.awake()
+        is_held_up = (
+            context.ledger.leaders[0] in busy or len(validators) - len(busy) < validators.quorum
+        )
+        if is_held_up and rest > context.timing.retry:
+            pause = min(rest, context.timing.view_timeout(view))
+            context.later(pause, partial(self._time_out, view, latest))
+        else:
             self._carry_out(self.consensus.time_out())
 
     def _resend(self) -> None:

@@ -29,7 +29,6 @@ CONSTANTS = {
     "longest_in_medians": 2,
     "largest_parameter": 10**5,
     "largest_statistic": 10**15,
-    "chunk_bytes": 1 << 18,
     # For the blocks with which such a run goes on under protocol 2.
     "overdue_rounds": 2,
     "leader_failures": 2,
@@ -84,7 +83,8 @@ def _converted(document: dict[str, Any]) -> tuple[Genesis, Parent | None]:
         "members": members,
         "validators": list(range(min(outline.validators, len(members) + 1))),
         "parts": outline.parts | {"optimizer": "none"},
-        "rules": outline.rules | {"server_rate": 1.0},
+        "rules": outline.rules | {"server_rate": 1.0, "compression": "none"},
         "constants": CONSTANTS,
+        "invites_all": outline.rules.get("invited") == len(members),
     }
     return msgspec.convert(present, Genesis), outline.extends

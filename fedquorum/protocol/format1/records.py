@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from fedquorum.config.rules import Parts
 from fedquorum.protocol import records
 from fedquorum.protocol.encoding import Figure, Hash, Natural, Record
 from fedquorum.protocol.messages import Signed
 from fedquorum.protocol.reasons import Reason, in_words
-from fedquorum.protocol.records import Figures, RoundState, Standing
+from fedquorum.protocol.records import Figures, Standing
 
 SENTENCES = {
     Reason.NONE: "",
@@ -48,6 +48,18 @@ class Outcome(Record, frozen=True):
     scale: Natural
 
 
+class RoundState(Struct, frozen=True, forbid_unknown_fields=True):
+    round: Natural
+    model: Hash
+    previous_model: Hash | None
+    invited: tuple[Natural, ...]
+    ages: tuple[Natural, ...]
+    compute_shares: tuple[Natural, ...]
+    bandwidth_shares: tuple[Natural, ...]
+    memory: dict[str, tuple[Figure, ...]]
+    barren_rounds: Natural
+
+
 class Settlement(Record, frozen=True):
     outcomes: tuple[Outcome, ...]
     following: RoundState
@@ -76,7 +88,9 @@ def with_codes(settlement: Settlement) -> records.Settlement:
         match = _ANY_SENTENCE.fullmatch(outcome.reason)
         code = list(SENTENCES)[match.lastindex - 1] if match and match.lastindex else Reason.NONE
         outcomes.append(records.Outcome(outcome.standing, code, *structs.astuple(outcome)[2:]))
-    return records.Settlement(tuple(outcomes), settlement.following)
+    return records.Settlement(
+        tuple(outcomes), records.RoundState(**structs.asdict(settlement.following))
+    )
 
 
 def with_sentences(settlement: records.Settlement, parts: Parts) -> Settlement:
@@ -85,4 +99,5 @@ def with_sentences(settlement: records.Settlement, parts: Parts) -> Settlement:
         Outcome(outcome.standing, sentence, *structs.astuple(outcome)[2:])
         for outcome, sentence in zip(settlement.outcomes, sentences, strict=True)
     )
-    return Settlement(outcomes, settlement.following)
+    state = (getattr(settlement.following, name) for name in RoundState.__struct_fields__)
+    return Settlement(outcomes, RoundState(*state))

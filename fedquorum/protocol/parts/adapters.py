@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fedquorum.config.rules import Rules
+from fedquorum.config.section import MOST_INVITED
 from fedquorum.errors import RunError
 from fedquorum.protocol.limits import LONGEST_MEMORY_NAME, MOST_MEMORY_VECTORS
 from fedquorum.protocol.parts.combination import by_coordinate
@@ -60,9 +61,11 @@ class _Adapter:
     own: OwnPart[Any]
 
     def invitation(self, tally: Tally) -> list[int]:
-        verdicts = self._ask(tally, range(len(tally.members)), VERDICT)
+        verdicts = self._ask(tally, tally.present, VERDICT)
         if not any(verdicts.values()):
             raise RunError(f"the {self.title} invited nobody to round {tally.round}")
+        if sum(map(bool, verdicts.values())) > MOST_INVITED:
+            raise RunError(f"the {self.title} invited more than {MOST_INVITED} devices")
         return [device for device, invited in verdicts.items() if invited]
 
     def valuation(self, tally: Tally) -> ByDevice:

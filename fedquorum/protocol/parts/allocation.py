@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from fedquorum.config.rules import Rules
 from fedquorum.protocol.parts.tally import ByDevice, Part, Tally
 from fedquorum.scoring.allocation import with_floor
 from fedquorum.scoring.fixed import ONE, to_fixed
@@ -10,16 +9,17 @@ from fedquorum.scoring.fixed import ONE, to_fixed
 Allocation = Callable[[Tally], ByDevice]
 
 
-def reallocate(shares: Sequence[int], claims: ByDevice, rules: Rules) -> tuple[int, ...]:
+def reallocate(shares: Sequence[int], claims: ByDevice, tally: Tally) -> tuple[int, ...]:
     """Divide anew what the claimants hold together. Nobody falls below the least share."""
-    floor = to_fixed(rules.share_floor) // len(shares)
-    result = with_floor(shares, ONE, floor)
+    present = tally.present
+    floor = to_fixed(tally.rules.share_floor) // len(present)
+    result = dict(zip(present, with_floor([shares[d] for d in present], ONE, floor), strict=True))
     if any(claims.values()):
         held = sum(result[device] for device in claims)
         parts = with_floor(list(claims.values()), held, floor)
         for device, part in zip(claims, parts, strict=True):
             result[device] = part
-    return tuple(result)
+    return tuple(result.get(member.id, 0) for member in tally.members)
 
 
 def by_score(tally: Tally) -> ByDevice:
@@ -32,11 +32,11 @@ def by_score(tally: Tally) -> ByDevice:
 
 
 def by_samples(tally: Tally) -> ByDevice:
-    return {device: member.samples for device, member in enumerate(tally.members)}
+    return {device: tally.members[device].samples for device in tally.present}
 
 
 ALLOCATIONS: dict[str, Part[Allocation]] = {
-    "equal": Part(lambda tally: dict.fromkeys(range(len(tally.members)), 1)),
+    "equal": Part(lambda tally: dict.fromkeys(tally.present, 1)),
     "score": Part(by_score),
     "samples": Part(by_samples),
 }

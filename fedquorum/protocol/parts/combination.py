@@ -1,74 +1,50 @@
-"""How the selected updates' parameters become the model's.
+"""How the selected updates' parameters become the model's, for one slice of them.
 
 Only element-wise float64 operations in member order are used, because their results are the same
-on every machine. A rule takes each update from the iterator once, and so decides how many are in
-memory together.
+on every machine.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedquorum.config.rules import Rules
+from fedquorum.protocol.compression import Vector
 from fedquorum.protocol.parts.tally import Part
 from fedquorum.scoring.fixed import ONE, to_fixed
 from fedquorum.scoring.shapley import Floats
 
-# Numbers that are worked on at a time: they stay in the processor's cache.
-SLICE = 1 << 15
 
-
-@dataclass(frozen=True)
-class Contribution:
-    parameters: NDArray[np.floating]
+class Contribution(NamedTuple):
+    parameters: Vector
     weight: int
     scale: int
 
 
-Combination = Callable[[NDArray[np.floating], Iterator[Contribution], Rules], Floats]
+Combination = Callable[[Vector, Iterable[Contribution], Rules], Floats]
 
 
-def add_multiple(total: Floats, factor: float, vector: NDArray[np.number]) -> None:
-    """total += factor * vector, without a temporary array of their size."""
-    scratch = np.empty(min(SLICE, len(total)))
-    for start in range(0, len(total), SLICE):
-        target = total[start : start + SLICE]
-        term = scratch[: len(target)]
-        term[:] = vector[start : start + SLICE]
-        term *= factor
-        target += term
-
-
-def mean(base: NDArray[np.floating], updates: Iterator[Contribution], rules: Rules) -> Floats:
+def mean(base: Vector, updates: Iterable[Contribution], rules: Rules) -> Floats:
     """base + sum of weight * scale * (update - base), with the terms in base gathered."""
     total, rest = np.zeros(len(base)), ONE**2
-    for update in updates:
-        add_multiple(total, update.weight * update.scale / ONE**2, update.parameters)
-        rest -= update.weight * update.scale
-        del update
+    for parameters, weight, scale in updates:
+        total += parameters * np.float64(weight * scale / ONE**2)
+        rest -= weight * scale
     if rest:
-        add_multiple(total, rest / ONE**2, base)
+        total += base * np.float64(rest / ONE**2)
     return total
 
 
 def by_coordinate(combine: Callable[[Floats, Floats, Rules], Floats]) -> Combination:
-    """A rule from a function of scaled changes (a row an update, a slice wide) and weights."""
+    """A rule from a function of scaled changes (a row an update) and weights."""
 
-    def rule(base: NDArray[np.floating], updates: Iterator[Contribution], rules: Rules) -> Floats:
-        held = list(updates)
-        weights = np.array([update.weight / ONE for update in held])
-        scales = np.array([[update.scale / ONE] for update in held])
-        result = base.astype(np.float64)
-        width = max(1024, SLICE // len(held))
-        for start in range(0, len(base), width):
-            piece = slice(start, start + width)
-            changes = np.array([update.parameters[piece] for update in held], dtype=np.float64)
-            changes -= result[piece]
-            changes *= scales
-            result[piece] += combine(changes, weights, rules)
-        return result
+    def rule(base: Vector, updates: Iterable[Contribution], rules: Rules) -> Floats:
+        rows, weights, scales = zip(*updates, strict=True)
+        changes = np.array(rows, dtype=np.float64)
+        changes -= base
+        changes *= np.array([[scale / ONE] for scale in scales])
+        return base.astype(np.float64) + combine(changes, np.array(weights) / ONE, rules)
 
     return rule
 

@@ -12,12 +12,12 @@ Invitation = Callable[[Tally], list[int]]
 
 
 def at_random(tally: Tally) -> list[int]:
-    return _shuffled(tally, range(len(tally.members)))[: resolved(tally.rules.invited)]
+    return _shuffled(tally, tally.present)[: resolved(tally.rules.invited)]
 
 
 def by_tiers(tally: Tally) -> list[int]:
     """Sort devices by grade into three tiers, and sample the better tiers more."""
-    graded = sorted(range(len(tally.members)), key=lambda device: -tally.members[device].grade)
+    graded = sorted(tally.present, key=lambda device: -tally.members[device].grade)
     low, middle, _ = apportion([to_fixed(size) for size in tally.rules.tiers], len(graded))
     tiers = (graded[:low], graded[low : low + middle], graded[low + middle :])
     # Sainte-Laguë's method, except that every tier gets a seat before any gets a second.
@@ -42,17 +42,18 @@ def by_softmax(tally: Tally) -> list[int]:
             (-uniform.ln()).ln() - Decimal(reputation) / ONE
             for uniform, reputation in zip(uniforms, tally.reputations, strict=True)
         ]
-    return sorted(range(len(keys)), key=keys.__getitem__)[: resolved(tally.rules.invited)]
+    return sorted(tally.present, key=keys.__getitem__)[: resolved(tally.rules.invited)]
 
 
 def by_importance(tally: Tally) -> list[int]:
     """Invite each device with a probability in proportion to its reputation, but at most 1."""
-    claims = [max(reputation, 1) for reputation in tally.reputations]
-    probabilities = with_ceiling(claims, resolved(tally.rules.invited) * ONE, ONE)
-    tally.memory["probability"] = probabilities
+    claims = [max(tally.reputations[device], 1) for device in tally.present]
+    seats = min(resolved(tally.rules.invited), len(claims))
+    probabilities = dict(zip(tally.present, with_ceiling(claims, seats * ONE, ONE), strict=True))
+    tally.memory["probability"] = [probabilities.get(member.id, 0) for member in tally.members]
     # Systematic sampling: lay the probabilities end to end, and pick at steps of ONE.
     invited, position = [], tally.lot("invitation offset") % ONE
-    for device in _shuffled(tally, range(len(claims))):
+    for device in _shuffled(tally, tally.present):
         position += probabilities[device]
         if position >= ONE:
             position -= ONE

@@ -55,6 +55,7 @@ FEDAVG = Preset(
         cap=10.0,
         first_shares="equal",
         retention=0.9,
+        compression="none",
     ),
 )
 TV_FEDAVG = FEDAVG.but(
@@ -81,6 +82,7 @@ PRESETS: dict[str, Preset] = {
         loss="merit",
         cap=1.25,
         seats=1.0,
+        compression="int8",
     ),
     "gated": FEDAVG.but(
         valuation="trajectory",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from fedquorum.config.rules import Rules
@@ -64,6 +65,11 @@ class Tally:
     scores: ByDevice = field(default_factory=dict)
     refusals: dict[int, Refusal] = field(default_factory=dict)
     weights: ByDevice = field(default_factory=dict)
+
+    @cached_property
+    def present(self) -> list[int]:
+        """Vectors also have entries for those who have left, or have yet to join."""
+        return [member.id for member in self.members if member.belongs_in(self.round)]
 
     @property
     def selected(self) -> list[int]:

@@ -117,8 +117,8 @@ class _Log:
         self._shapley += [outcome.shapley / ONE for outcome in outcomes]
         for device, delivery in played.deliveries.items():
             self._times["training_seconds"] += delivery.seconds
-            if "personal_accuracy" in delivery.trained.metrics:
-                self._personal[device] = delivery.trained.metrics["personal_accuracy"]
+            if "personal_accuracy" in delivery.metrics:
+                self._personal[device] = delivery.metrics["personal_accuracy"]
         self._times["settling_seconds"] += played.measuring_seconds[0] + played.aggregating_seconds
         sizes = [self._sizes[device] for device in state.invited]
         self._times["modelled_time"] += round_time(

@@ -9,28 +9,37 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from fedquorum.chain.blocks import round_of
+from fedquorum.chain.spec import Signer
 from fedquorum.errors import RuleError
+from fedquorum.net.routing import Audience
 from fedquorum.node.events import Committed, Event
+from fedquorum.protocol.amendments import Amendment, leaving
 from fedquorum.protocol.constants import NEW_RUN
-from fedquorum.protocol.encoding import decode
+from fedquorum.protocol.encoding import decode, encode
 from fedquorum.protocol.messages import VOTES, Kind, Signed
 from fedquorum.sim.liars import LIES, lying_node
+from fedquorum.sim.schedules.changes import draw_changes, key_for
 from fedquorum.sim.schedules.mutation import Mutator
 from fedquorum.sim.schedules.referee import Referee, ViolationError
-from fedquorum.sim.schedules.stand_ins import OVERFLOW, initial_model, toy_run
+from fedquorum.sim.schedules.stand_ins import OVERFLOW, toy_run
+from fedquorum.sim.schedules.transfers import Passage
 from fedquorum.sim.schedules.world import LATENCY, Conditions, CrashError, VirtualHost, World
 
 # Messages grow with the square of the size, so small networks get more of the schedules.
 SIZES = {4: 85, 5: 6, 6: 3, 7: 5, 10: 1}
-# The model's parameters and a chunk's bytes. With small chunks, a blob has many and is still cheap.
-BLOBS = {(2, 256): 60, (2, 80): 37, (2, 11): 2.8, (150_000, NEW_RUN.chunk_bytes): 0.2}
+# The model's parameters, and how its updates travel.
+BLOBS = {(2, "none"): 50, (2, "int8"): 49.8, (150_000, "int8"): 0.2}
 ROLES = (*LIES, "twins", "twins", "wipe", "trickle", "dead", *["mutate"] * 5)
 DEVICE_ROLES = ("malformed updates", "no updates", "overflowing updates", "mutate")
 # Leaders are passed over, and devices no longer waited for, only after several rounds.
 LONG_RUN_BLOCKS = 12
-TRICKLE_SECONDS = 0.25
+TRICKLE_SECONDS = (0.25, 2.0, 30.0)
 LONGEST_TROUBLE = 12.0
 RECOVERY_SECONDS = 600.0
+CHANGING = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,16 +58,17 @@ class Schedule(Conditions):
         size = validators or size
         members = size + (draw.random() < 0.3)
         ids = tuple(sorted(draw.sample(range(members), size)))
-        [(parameters, chunk)] = draw.choices(list(BLOBS), list(BLOBS.values()))
+        [(parameters, compression)] = draw.choices(list(BLOBS), list(BLOBS.values()))
         self._is_amended = draw.random() < 0.05
         self._least_blocks = LONG_RUN_BLOCKS if draw.random() < 0.02 else 2 + self._is_amended
         rounds = 1 if self._is_amended else 1000
-        run = toy_run(members, ids, parameters=parameters, chunk_bytes=chunk, rounds=rounds)
+        run = toy_run(
+            members, ids, parameters=parameters, rounds=rounds, **{"rules.compression": compression}
+        )
         self.world = World(*run, self, **world)
         for host in self.world.hosts:
             host.rounds = 1000
-        chunks = -(-len(initial_model(parameters)) // chunk)
-        self.tally: Counter[str] = Counter([f"{size} validators", f"{chunks} chunks of {chunk} B"])
+        self.tally: Counter[str] = Counter([f"{size} validators", f"compression {compression}"])
         self._mutating: dict[VirtualHost, _Mutating] = {}
         self._trickling: dict[VirtualHost, float] = {}
         self._withholding: set[VirtualHost] = set()
@@ -75,7 +85,12 @@ class Schedule(Conditions):
         self._splits_steps = draw.random() < 0.4
         self._sides: dict[VirtualHost, bool] = {}
         self._step_sides: dict[tuple[Kind, int, int], dict[VirtualHost, bool]] = {}
+        self._wiped: set[int] = set()
+        self._changes: list[Amendment] = []
         self._cast_faulty()
+        # From a generator of its own, so that a seed's other faults stay what they are.
+        if (lots := random.Random(-seed - 1)).random() < CHANGING and not self._is_amended:
+            self._plan_changes(lots)
         if not self._calm and draw.random() < 0.5:
             self.world.later(draw.choice((0, draw.uniform(0, 0.6))), self._partition)
 
@@ -98,7 +113,57 @@ class Schedule(Conditions):
                 self.tally[role] += 1
                 self._cast(world.hosts[index], role)
             elif not self._calm:
+                self._wiped.add(index)
                 world.later(draw.uniform(0, 1.5), partial(self._wipe, world.hosts[index]))
+
+    def _plan_changes(self, lots: random.Random) -> None:
+        world, count = self.world, 1 + (lots.random() < 0.15)
+        known = {host.key.address for host in world.hosts}
+        for kind, amendment, after in draw_changes(
+            lots, world.spec.genesis, self._faulty | self._wiped, count
+        ):
+            self.tally[kind] += 1
+            self._changes.append(amendment)
+            for member in (each for each in after.members if each.address not in known):
+                known.add(member.address)
+                world.hosts.append(
+                    VirtualHost(world, member.id, key_for(member.id, member.address))
+                )
+        for host in world.hosts:
+            host.rounds, host.approved = 1000, self._changes[:1]
+        if liars := [host for host in world.hosts if host.index in self._faulty]:
+            victim = leaving(
+                world.spec.genesis,
+                lots.choice([v for v in world.spec.validators if v not in self._faulty]),
+            )
+            liars[0].approved = [Amendment(0, (victim,), 1)]
+
+    def _approve_next(self) -> None:
+        spec = self._referee.spec
+        due = self._changes[len(spec.amendments) :][:1]
+        renewed = [replace(each, proposed=round_of(spec.first_height)) for each in due]
+        for host in self.world.hosts:
+            if host.index not in self._faulty and renewed:
+                host.approved = renewed
+
+    def _vote_as_removed(self, proposal: Signed) -> None:
+        """A liar that is no validator any more goes on voting, for whatever is proposed."""
+        epoch = self._referee.spec.at(proposal.height)
+        for host in self.world.hosts:
+            was_validator = (
+                host.index in self.world.spec.validators and host.key.address in self.world.spec.ids
+            )
+            if (
+                host.index in self._faulty
+                and was_validator
+                and not (host.index in epoch.validators and host.key.address in epoch.ids)
+            ):
+                self.tally["votes of the removed"] += 1
+                for kind in (Kind.PREPARE, Kind.COMMIT):
+                    vote = Signer(self.world.spec, host.key).sign(
+                        kind, proposal.height, proposal.body, proposal.view
+                    )
+                    host.send(Audience.VALIDATORS, encode(vote))
 
     def _cast(self, host: VirtualHost, role: str) -> None:
         draw, world = self._random, self.world
@@ -111,7 +176,7 @@ class Schedule(Conditions):
                 mutator = Mutator(host.signer, random.Random(draw.random()))
                 self._mutating[host] = _Mutating(mutator, kinds, draw.random() < 0.5, {})
             case "trickle":
-                self._trickling[host] = 0.0
+                self._trickling[host] = draw.choice(TRICKLE_SECONDS)
             case "dead":
                 self._dead.add(host)
             case "no updates":
@@ -130,7 +195,7 @@ class Schedule(Conditions):
             if host not in self._dead:
                 host.start()
         if not self._healed:
-            blocks = draw.randint(1, 3)
+            blocks = draw.randint(1, 3) + 2 * len(self._changes)
             world.run(LONGEST_TROUBLE * draw.random() ** 2, lambda: len(chain) >= blocks)
             self._healed = True
         # Progress means one more block, a whole round at least, with every honest node there.
@@ -138,13 +203,18 @@ class Schedule(Conditions):
         honest = [host for host in world.hosts if host.index not in self._faulty]
 
         def has_progressed() -> bool:
-            return len(chain) >= target and all(self._heights[host] >= target for host in honest)
+            if len(chain) < target or len((spec := self._referee.spec).amendments) < len(
+                self._changes
+            ):
+                return False
+            height = max(target, spec.first_height + 1 if self._changes else 0)
+            return all(self._heights[h] >= height for h in honest if h.key.address in spec.ids)
 
         if not world.run(RECOVERY_SECONDS, has_progressed):
             raise ViolationError(f"the healed network did not reach height {target}")
         if self._calm:
             sealed = {message.sender for message in chain[0].messages}
-            if not sealed >= {host.index for host in honest}:
+            if not sealed >= {h.index for h in honest if h.key.address in world.spec.ids}:
                 raise ViolationError("an honest update was censored")
         return self.tally + Counter(
             {
@@ -162,10 +232,6 @@ class Schedule(Conditions):
         self, sender: VirtualHost, receiver: VirtualHost, message: Signed
     ) -> Iterable[float]:
         chance = self._random.random
-        if message.kind is Kind.CHUNK and sender in self._trickling:
-            now = self.world.now
-            self._trickling[sender] = max(self._trickling[sender], now) + TRICKLE_SECONDS
-            return (self._trickling[sender] - now,)
         if self._healed:
             return (LATENCY * (1 + chance()),)
         sides = self._sides
@@ -179,6 +245,17 @@ class Schedule(Conditions):
             return ()
         copies = 1 + (chance() < self._duplication)
         return [self._longest_delay * chance() ** 3 for _ in range(copies)]
+
+    def passage(self, sender: VirtualHost, receiver: VirtualHost, size: int) -> Passage:
+        chance = self._random.random
+        spoils = sender in self._mutating and chance() < 0.5
+        if trickle := self._trickling.get(sender) or self._trickling.get(receiver):
+            return Passage(trickle)
+        if self._healed:
+            return Passage(LATENCY * (2 + chance()), spoils)
+        if self._sides.get(sender) != self._sides.get(receiver) or chance() < self._loss:
+            return Passage(math.inf)
+        return Passage(LATENCY + self._longest_delay * chance() ** 3, spoils)
 
     def job_seconds(self, host: VirtualHost) -> float:
         straggles = not self._healed and self._random.random() < 0.02
@@ -198,6 +275,8 @@ class Schedule(Conditions):
         if host in self._withholding and message.kind in (Kind.UPDATE, Kind.LATE_UPDATE):
             return ()
         self._referee.sent(host, message, len(data))
+        if self._changes and message.kind is Kind.PRE_PREPARE:
+            self._vote_as_removed(message)
         liar = self._mutating.get(host)
         if liar is None or message.kind not in liar.kinds:
             return (data,)
@@ -205,7 +284,7 @@ class Schedule(Conditions):
             liar.known[data] = liar.mutator.mutated(data)
             self.tally["mutated messages"] += 1
             with suppress(RuleError):
-                if self.world.spec.is_authentic(lie := decode(liar.known[data], Signed)):
+                if host.spec.is_authentic(lie := decode(liar.known[data], Signed)):
                     self._referee.sent(host, lie, 0)
         return (liar.known[data], data) if liar.sends_original else (liar.known[data],)
 
@@ -213,6 +292,8 @@ class Schedule(Conditions):
         if isinstance(event, Committed):
             self._heights[host] = event.height
             self._referee.committed(host, event.height)
+            if self._changes:
+                self._approve_next()
 
     def _restart_soon(self, host: VirtualHost) -> None:
         def restart() -> None:
@@ -232,7 +313,7 @@ class Schedule(Conditions):
         self.tally["lost stores"] += 1
         host.kill()
         host.wipe()
-        self._heights[host] = 0
+        self._heights[host], host.has_left = 0, False
         self._restart_soon(host)
 
     def _partition(self) -> None:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
-from msgspec.structs import replace
 
-from fedquorum.chain.blocks import Certified
+from fedquorum.chain.blocks import Block, Certified
 from fedquorum.chain.execution import Execution
 from fedquorum.chain.keys import Key
 from fedquorum.chain.spec import ChainSpec, genesis_document
@@ -16,7 +15,6 @@ from fedquorum.chain.store import Store
 from fedquorum.config.loading import build_config
 from fedquorum.contracts.bindings import CODE_HASH
 from fedquorum.errors import RuleError
-from fedquorum.protocol.constants import NEW_RUN
 from fedquorum.protocol.encoding import hash_of
 from fedquorum.protocol.genesis import Member
 from fedquorum.protocol.messages import Signed, signing_digest
@@ -56,8 +54,8 @@ class _RememberingSpec(ChainSpec):
 
     @lru_cache(maxsize=1024)  # noqa: B019 (the specs live for ever anyway)
     def is_authentic(self, message: Signed) -> bool:
-        if message.sender >= len(self.genesis.members):
-            return False
+        if self.ids.get(key_of(message.sender % 64).address) != message.sender:
+            return super().is_authentic(message)
         fields = message.kind, message.height, message.view, message.sender, message.body
         digest = signing_digest(self.signing_hash(message.height), *fields)
         is_own = key_of(message.sender).sign(digest) == message.signature
@@ -80,7 +78,6 @@ def toy_run(
     validators: int | tuple[int, ...],
     *,
     parameters: int = 2,
-    chunk_bytes: int = NEW_RUN.chunk_bytes,
     **settings: object,
 ) -> tuple[ChainSpec, Strategy]:
     """`validators` is their number, or their ids."""
@@ -96,7 +93,6 @@ def toy_run(
         contracts=CODE_HASH,
         created=0,
         validators=ids,
-        constants=replace(NEW_RUN, chunk_bytes=chunk_bytes),
     )
     spec = _RememberingSpec([genesis_document(genesis)])
     return spec, load_strategy(spec.genesis, None)
@@ -115,7 +111,8 @@ class ToyLearner:
 
     def train(self, assignment: Assignment, pace: Pace) -> Trained:
         pace(100 + self._device)
-        parameters = assignment.model.parameters + np.float32(self._device)
+        drift = np.float32(self._device + 1 / assignment.state.round)
+        parameters = assignment.model.parameters + drift
         parameters[0] = assignment.model.parameters[0] + self.step
         return Trained(dataclasses.replace(assignment.model, parameters=parameters), 1.0)
 
@@ -151,16 +148,21 @@ def true_figure(device: int) -> int:
 class HashingMachine:
     """Binds a block to its proposer and calldata, as the EVM does, by hashing alone."""
 
-    def __init__(self, spec: ChainSpec, store: Store) -> None:
-        self._members = spec.genesis.members
+    def __init__(self, spec: ChainSpec, store: Store) -> None: ...
 
     def sign(self, key: Key, calldata: bytes) -> bytes:
         return _transaction(key.address, calldata)
 
     def execute(
-        self, proposer: int, transaction: bytes, calldata: bytes, extra: bytes, upgrade: bool
+        self,
+        proposer: str,
+        transaction: bytes,
+        calldata: bytes,
+        extra: bytes,
+        protocol: int,
+        upgrade: bool,
     ) -> Execution:
-        if transaction != _transaction(self._members[proposer].address, calldata):
+        if transaction != _transaction(proposer, calldata):
             raise RuleError("its transaction is not the expected one")
         block_hash = hash_of(transaction + extra)
         return Execution(block_hash, transaction.hex(), 0, b"", transaction, {}, ())
@@ -174,6 +176,10 @@ class FallibleStore(Store):
     def append(self, certified: Certified, execution: Execution | None) -> None:
         append = super().append
         self._write(lambda: append(certified, execution))
+
+    def add_execution(self, block: Block, execution: Execution) -> None:
+        add = super().add_execution
+        self._write(lambda: add(block, execution))
 
     def save(self, name: str, value: bytes) -> None:
         save = super().save
@@ -194,11 +200,11 @@ class FallibleBlobs:
             self._write(lambda: self.held.update({name: blob}))
         return name
 
-    def get(self, blob_hash: str) -> bytes:
+    def mapped(self, blob_hash: str) -> bytes:
         return self.held[blob_hash]
 
-    def read_part(self, blob_hash: str, offset: int, length: int) -> bytes:
-        return self.held[blob_hash][offset : offset + length]
+    def drop(self, blob_hash: str) -> None:
+        self.held.pop(blob_hash, None)
 
     def keep_only(self, hashes: Collection[str | None]) -> None:
         self.held = {name: blob for name, blob in self.held.items() if name in hashes}

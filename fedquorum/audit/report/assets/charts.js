@@ -76,6 +76,22 @@ const FORMS = {
     select: (point) => [point.x, point.curveNumber],
   }),
 
+  "one-device"(chart, rows, labels, colours) {
+    const all = labels.map((_, device) => deviceValues(rows, chart.series[0], device));
+    const medians = rows.map((_, at) => {
+      const known = Float64Array.from(all.map((values) => values[at]).filter((value) => value != null)).sort();
+      return known.length ? (known[(known.length - 1) >> 1] + known[known.length >> 1]) / 2 : null;
+    });
+    return {
+      traces: [
+        line(rows, all[chart.device], { label: labels[chart.device], colour: colours[0] }, { connectgaps: false }),
+        line(rows, medians, { label: "Median of all", colour: "#8793a5", dash: "dot" }, { mode: "lines" }),
+      ],
+      layout: { hovermode: "x unified" },
+      select: (point) => [point.x, chart.device],
+    };
+  },
+
   heat(chart, rows, labels) {
     const z = labels.map((_, device) => deviceValues(rows, chart.series[0], device));
     const sizes = Float64Array.from(z.flat().filter((value) => value != null), Math.abs).sort();
@@ -131,7 +147,7 @@ function plot(figure, { key, title, caption }, { traces, layout }, uirevision) {
   return Plotly.react(figure.lastChild, traces, settings, {
     displaylogo: false,
     typesetMath: false,
-    modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
+    modeBarButtons: [["toImage", "autoScale2d"]],
     toImageButtonOptions: { format: "svg", filename: key },
   });
 }
@@ -141,7 +157,7 @@ async function drawChart(figure, chart, rows, view, onSelect) {
   const yaxis = axis(chart.axis, { rangemode: chart.from_zero ? "tozero" : "normal", hoverformat: ".4~g" });
   if (chart.counts) Object.assign(yaxis, { dtick: 1 });
   drawn.layout = { xaxis: roundAxis(rows), yaxis, ...drawn.layout };
-  const area = await plot(figure, chart, drawn, chart.form);
+  const area = await plot(figure, chart, drawn, `${view.genesis} ${chart.form} ${chart.device}`);
   const select = drawn.select ?? ((point) => [point.x, null]);
   area.removeAllListeners("plotly_click");
   area.on("plotly_click", ({ points }) => onSelect(...select(points[0])));

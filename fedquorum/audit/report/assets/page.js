@@ -1,16 +1,16 @@
 // The page's state. A report holds its figures; the explorer asks its server for what has changed.
 
-const POLL_MILLISECONDS = 1000;
-const MOST_INCIDENTS = 500;
+const IDLE_MILLISECONDS = 5000;
 const isReport = byId("figures") !== null;
-const packedDetails = isReport ? JSON.parse(byId("details").textContent) : null;
-
+let packedDetails = isReport ? JSON.parse(byId("details").textContent) : {};
 let view = null;
 let rows = [];
-// Without a round of its own, the page follows the latest.
-const chosen = { round: null, device: null, isInspecting: false };
-const chosenRound = () => Math.min(chosen.round ?? Infinity, rows.length);
-let shownRound = "";
+let shownPlace = "";
+let opener = null;
+
+const causeOf = (error) => (error instanceof TypeError ? "the server has stopped" : error.message);
+const indexOf = (name) => view.devices.findIndex((each) => each.device === name);
+const closeInspector = () => go({ round: null, device: null, block: null });
 
 async function get(address) {
   const response = await fetch(address);
@@ -18,66 +18,15 @@ async function get(address) {
   return response.json();
 }
 
-function loadDetail(round) {
-  if (!isReport) return get(`rounds/${round}`);
-  const bytes = Uint8Array.from(atob(packedDetails[round - 1]), (sign) => sign.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
-}
-
-function setStatus(text, className) {
-  Object.assign(byId("status"), { textContent: text, className });
-}
-
-function showHeader() {
-  document.title = `${view.title} · fedquorum`;
-  fill(byId("title"), view.title);
-  fill(byId("subtitle"), view.subtitle, " · genesis ", code(view.genesis));
-  fill(byId("headlines"), view.headlines.map(({ label, value, note }) =>
-    element("div", { className: "card" }, element("h3", null, label), element("strong", null, value), element("p", null, note))));
-  fill(byId("notes"), view.notes.map((note) => element("p", null, note)));
-}
-
-function showBreakdown() {
-  const parts = view.parts.filter((part) => part.share);
-  byId("breakdown").hidden = !parts.length;
-  fill(byId("breakdown"),
-    element("div", { className: "breakdown" }, parts.map(({ label, share, colour }) =>
-      element("div", { title: label, style: { flex: 1000 * share, background: colour } }))),
-    element("div", { className: "parts" }, parts.map(({ label, meaning, share, total, colour }) =>
-      element("div", { style: { borderColor: colour } }, element("h3", null, label),
-        element("b", null, percent(share)), element("span", null, ` · ${total}`), element("p", null, meaning)))));
-}
-
-function showSites() {
-  const names = Object.keys(view.devices[0]).filter((key) => key.startsWith("site_")).map((key) => key.slice(5));
-  const tested = view.devices.filter((each) => each.site_round);
-  const formats = { round: whole, samples: whole, accuracy: percent, precision: percent, recall: percent };
-  const titles = { auc: "AUC", iou: "IoU", r2: "R²" };
-  byId("sites").hidden = !tested.length;
-  refill(byId("sites"),
-    heading("The model at each site", "On data held out of the site's own. Where one source was split, on test data in the site's mix of labels."),
-    table(["Site ", ...names.map((name) => titles[name] ?? worded(name))], tested.map((each) => ({
-      cells: [each.device, ...names.map((name) => (formats[name] ?? decimal)(each[`site_${name}`]))],
-    }))));
-}
-
-function showTables() {
-  const titles = ["Device ", "Role ", "Samples", "Selected", "Missed rounds", "Mean score", "Contribution", "Shapley total", "Last loss"];
-  refill(byId("device-totals"),
-    heading("Each device over the run", "A contribution is its part of all the weight that was given. Sample counts and training losses are as the devices report them."),
-    table(titles, view.devices.map((each, device) => ({
-      cells: [each.device, each.validator ? "validator" : "device", whole(each.samples), percent(each.selection_rate),
-        each.missed_rounds, decimal(each.mean_score), percent(each.contribution), decimal(each.shapley_total), decimal(each.last_loss)],
-      open: () => inspect(rows.length, device),
-    }))));
-  const incidents = rows.flatMap(({ round, incidents }) =>
-    incidents.map(({ kind, text }) => ({ cells: [round, kind, text], open: () => inspect(round, null) })));
-  const shown = incidents.length > MOST_INCIDENTS ? `The last ${MOST_INCIDENTS} of ${incidents.length}. ` : "";
-  refill(byId("incidents"),
-    heading("Incidents", incidents.length
-      ? `${shown}View changes, refused blocks, rejected and missing updates, double signing, silence and restarts.`
-      : "None: no view change, refused block, rejected or missing update, double signing, silence or restart."),
-    incidents.length && table(["Round ", "Kind ", "What happened "], incidents.slice(-MOST_INCIDENTS)));
+let latestDetail = {};
+function loadDetail({ round, version }) {
+  const key = `${view.genesis} ${round} ${version}`;
+  if (latestDetail.key !== key) {
+    const bytes = round in packedDetails && Uint8Array.from(atob(packedDetails[round]), (sign) => sign.charCodeAt(0));
+    const loading = bytes ? new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json() : get(`rounds/${round}`);
+    latestDetail = { key, detail: loading.catch(() => ((latestDetail = {}), null)) };
+  }
+  return latestDetail.detail;
 }
 
 // Only charts near the screen are drawn, so a long run costs little to open and to follow.
@@ -92,15 +41,17 @@ const resizer = new ResizeObserver((entries) => {
 });
 
 function drawOutdated(figures) {
+  const inspect = (round, device) => go(evidence(round, view.devices[device]?.device));
   for (const figure of figures) {
-    if (outdated.has(figure)) drawChart(figure, outdated.get(figure), rows, view, inspect);
+    if (!outdated.has(figure) || !figure.offsetParent) continue;
+    drawChart(figure, outdated.get(figure), rows, view, inspect);
     outdated.delete(figure);
   }
 }
 
-function showCharts() {
-  for (const grid of document.querySelectorAll(".charts")) {
-    const figures = view.charts.filter((chart) => chart.section === grid.parentElement.id).map((chart) => {
+function showCharts(charts) {
+  for (const grid of document.querySelectorAll("article:not([hidden]) .charts")) {
+    const figures = charts.filter((chart) => chart.section === grid.dataset.section).map((chart) => {
       const id = `chart-${chart.key}`;
       const figure = byId(id) ?? element("figure", { id, className: "card" });
       outdated.set(figure, chart);
@@ -110,79 +61,98 @@ function showCharts() {
     });
     const isSame = figures.length === grid.children.length && figures.every((each) => each.parentElement);
     if (!isSame) fill(grid, figures);
+    grid.closest("section").hidden = !figures.length;
   }
-  byId("quality").hidden ||= !view.charts.some((chart) => chart.section === "quality");
   drawOutdated(near);
 }
 
-async function showRound() {
-  const round = chosenRound();
-  const row = rows[round - 1];
-  const wanted = JSON.stringify([chosen, round, row?.version]);
-  if (!row || wanted === shownRound) return;
-  shownRound = wanted;
-  const detail = await loadDetail(round).catch((error) => {
-    shownRound = "";
-    setStatus(`Cannot read round ${round}: ${error.message}`, "lost");
-  });
-  if (wanted !== shownRound) return;
-  if (document.activeElement !== byId("round")) byId("round").value = round;
-  refill(byId("outcomes"), outcomeTable(view, row, detail, chosen.device, inspect));
-  refill(byId("inspector"), inspection(view, row, detail, chosen.device, closeInspector));
-  byId("inspector").hidden = !chosen.isInspecting;
-  byId("timeline").hidden = !detail.timeline.bars.length;
-  if (detail.timeline.bars.length) drawTimeline(byId("timeline"), detail.timeline, view.parts);
+function showPage() {
+  const { page, member } = place();
+  const device = page === "members" ? indexOf(member) : -1;
+  const shown = device >= 0 ? "member" : ["members", "chain"].includes(page) ? page : "health";
+  for (const article of document.querySelectorAll("article")) article.hidden = article.id !== shown;
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#page=${shown.replace(/^member$/, "members")}` ? "page" : null;
+  ({ health: showHealth, members: showMembers, member: showMember, chain: showChain })[shown](device);
+  if (shownPlace && shownPlace !== `${shown} ${device}`) scrollTo(0, 0);
+  shownPlace = `${shown} ${device}`;
 }
 
-function choose(change) {
-  Object.assign(chosen, change);
+// Without a round of its own, the page follows the latest.
+async function showRound() {
+  const [asked, { round, device, block }] = [location.hash, place()];
+  const chosen = rows[Number(round) - 1];
+  const [row, panel] = [chosen ?? rows.at(-1), byId("inspector")];
+  if (!chosen && !panel.hidden) {
+    panel.hidden = true;
+    [...document.querySelectorAll("main a")].find((each) => each.offsetParent && opener && each.textContent === opener)?.focus({ preventScroll: true });
+  }
+  byId("outcomes").hidden = !row;
+  if (!row) return showTimeline(null);
+  const detail = await loadDetail(row);
+  if (asked !== location.hash) return;
+  if (!byId("health").hidden) showTimeline(detail);
+  if (!byId("chain").hidden) showOutcomes(row, detail);
+  if (!chosen) return;
+  refill(panel, inspection(row, detail, indexOf(device), row.blocks.find((each) => each.height === Number(block))?.height));
+  if (panel.hidden) {
+    opener = document.activeElement?.tagName === "A" && document.activeElement.textContent;
+    panel.hidden = false;
+    byId("close").focus({ preventScroll: true });
+  }
+}
+
+function show() {
+  if (!view) return;
+  showPage();
   showRound();
 }
 
-const goTo = (round) => choose({ round: Math.min(Math.max(Math.round(round) || 1, 1), rows.length) });
-const inspect = (round, device) => choose({ round, device, isInspecting: true });
-const closeInspector = () => choose({ device: null, isInspecting: false });
+function showStatus(problem) {
+  const state = problem ? "lost" : view.state;
+  Object.assign(byId("status"), { className: state, textContent: problem ? worded(problem) : `${worded(state)}: ${view.progress}` });
+}
 
 function take(news) {
-  if (news.is_whole) {
-    rows = [];
-    shownRound = "";
-  }
+  if (news.is_whole) rows = [];
+  if (!isReport) packedDetails = {};
+  if (news.is_whole && !isReport) [latestDetail, byId("findings").textContent] = [{}, ""];
   for (const row of news.rounds) rows[row.round - 1] = row;
   view = news.view;
-  for (const section of document.querySelectorAll("section")) section.hidden = !rows.length;
-  showHeader();
-  showBreakdown();
-  showSites();
-  showTables();
-  showCharts();
-  showRound();
+  document.title = `${view.title} · fedquorum`;
+  fill(byId("title"), view.title);
+  fill(byId("subtitle"), view.subtitle, view.privacy && ` · epsilon ${view.privacy.epsilon}`, " · genesis ", code(view.genesis));
+  fill(byId("failure"), view.failure && element("p", { className: "note failed" }, element("b", null, "The run failed: "), view.failure));
+  showStatus();
+  show();
 }
 
-async function poll(since) {
-  try {
-    const news = await get(`figures?since=${since}`);
-    if (news.view) take(news);
-    since = news.version;
-    setStatus(view.progress, view.is_complete ? "" : "live");
-  } catch (error) {
-    setStatus(error instanceof TypeError ? "The server has stopped" : error.message, "lost");
+// The server of a live run goes once the run has ended, so the page keeps the evidence itself.
+async function keepEvidence() {
+  for (let round = rows.length; round > 0; round--) {
+    if (!(round in packedDetails)) Object.assign(packedDetails, await get(`rounds/through/${round}`));
   }
-  setTimeout(poll, POLL_MILLISECONDS, since);
 }
 
-byId("previous").onclick = () => goTo(chosenRound() - 1);
-byId("next").onclick = () => goTo(chosenRound() + 1);
-byId("round").onchange = (event) => goTo(event.target.valueAsNumber);
-byId("latest").onclick = () => choose({ round: null });
-byId("blocks").onclick = () => inspect(chosenRound(), null);
-addEventListener("keydown", (event) => event.key === "Escape" && closeInspector());
+async function follow() {
+  for (let since = "", wasRunning = false; ;) {
+    try {
+      const news = await get(`figures?since=${since}${view?.state === "running" ? "&pause" : ""}`);
+      if (news.view) take(news);
+      showStatus();
+      since = news.version;
+      if ((wasRunning ||= view.state === "running") && view.state === "running") continue;
+      if (wasRunning) await keepEvidence();
+      wasRunning = false;
+    } catch (error) {
+      if (!(error instanceof TypeError && view && view.state !== "running")) showStatus(causeOf(error));
+    }
+    await new Promise((resume) => setTimeout(resume, IDLE_MILLISECONDS));
+  }
+}
+
+addEventListener("hashchange", show);
+addEventListener("keydown", (event) => void (event.key === "Escape" && !byId("inspector").hidden && closeInspector()));
 addEventListener("beforeprint", () => drawOutdated([...outdated.keys()]));
 resizer.observe(byId("timeline"));
-
-if (isReport) {
-  take(JSON.parse(byId("figures").textContent));
-  setStatus(view.progress, "");
-} else {
-  poll("");
-}
+if (isReport) take(JSON.parse(byId("figures").textContent));
+else follow();

@@ -1,0 +1,1 @@
+"""HTTP: a validator's blob service, and every node's client of it."""
