@@ -107,6 +107,11 @@ play() {
         compare text --set task=$HERE/reviews.py --set training.optimizer=adam \
             --set training.learning_rate=0.02 --set training.steps=10 --nodes 5 --rounds 10 $EACH \
             --strategies quorum,$YARDSTICKS,fedavg --scenarios plain,flipped,scaled,free-riders,copiers ;;
+    short-steps)
+        short="$ROBUSTNESS $EACH --strategies quorum,$YARDSTICKS,fedavg --scenarios flipped,scaled"
+        both short-sgd $short --set training.learning_rate=0.005 --set training.steps=20
+        both short-adam $short --set training.learning_rate=0.0001 --set training.steps=10 \
+            --set training.optimizer=adam --set data.partition=iid ;;
     truth)
         for data in "data.path=$MNIST" "data.name=fashion-mnist data.path=$FASHION"; do
             python $HERE/truth.py $ROBUSTNESS $SEEDS nodes=5 rounds=10 training.steps=25 $data
@@ -167,9 +172,9 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart text truth cost cnn cnn-backdoors \
-    presets survivors runner-up grading grading-skews grading-reading tv-fedavg tv-fedavg-skews \
-    fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart text short-steps truth cost cnn \
+    cnn-backdoors presets survivors runner-up grading grading-skews grading-reading tv-fedavg \
+    tv-fedavg-skews fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done

@@ -94,6 +94,7 @@ def _merit_in_words(merit: float) -> str:
     if merit > 1:
         return "its recent updates lowered the validation loss more than the others' did."
     return (
-        "its recent updates lowered the validation loss less than the others' did, or were left "
-        "out. Fewer wrong labels, or samples of a kind that the others lack, would raise it."
+        "its recent updates lowered the validation loss less than the others' did, worked against "
+        "the validation labels, or were left out. Fewer wrong labels, or samples of a kind that "
+        "the others lack, would raise it."
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from fedquorum.errors import InputError
 from fedquorum.protocol.reasons import Reason
@@ -88,6 +89,21 @@ def test_noisy_labels_cost_merit_but_leave_nobody_out():
     weights = table(rounds, "weight")[-1]
     assert weights[0] > 1.5 * weights[3] > 0
     assert not table(rounds, "reason").any()
+
+
+def test_flipped_labels_cost_merit_however_short_the_steps():
+    training = {"optimizer": "adam", "learning_rate": 1e-4, "steps": 5}
+    attacks = [{"kind": "flip-labels", "devices": [0]}]
+    rounds = Federation.of({"rounds": 6, "training": training, "attacks": attacks}).rounds()
+    flipper, *honest = table(rounds, "weight")[-1]
+    assert flipper < 0.3 * min(honest) and max(honest) < 1.02 * min(honest)
+
+
+def test_hard_samples_cost_no_merit_once_the_model_fits(tmp_path):
+    file = tmp_path / "tumours.csv"
+    np.savetxt(file, np.column_stack(load_breast_cancer(return_X_y=True)), "%g", ",")
+    data = {"name": "csv", "path": file, "target": -1}
+    assert contributions({"rounds": 20, "seed": 2, "data": data}).min() > 0.2
 
 
 def test_inflating_a_count_gains_under_a_quarter():

@@ -13,6 +13,7 @@ from torch import Tensor
 from fedquorum.learning.evaluation import Mean, add_loss
 from fedquorum.learning.kind import Kind
 from fedquorum.learning.measures.inspection import Inspection
+from fedquorum.learning.measures.opposition import Logits, oppositions
 from fedquorum.learning.measures.responses import commonest_classes, of_classes
 from fedquorum.learning.runner import Answer
 from fedquorum.protocol.weights import Weights
@@ -25,11 +26,12 @@ TWO_CLASSES = 8
 
 
 class Trials(NamedTuple):
-    """How much each has risen since the round's first model."""
-
     harm: Floats
-    """The loss, as a part of that model's."""
+    """How much the loss has risen since the round's first model, as a part of that model's."""
     inversion: Floats
+    """Its rise, likewise."""
+    opposition: Floats
+    """It is attested only as a part of the merit."""
 
 
 def trials(inspection: Inspection) -> Trials:
@@ -37,37 +39,44 @@ def trials(inspection: Inspection) -> Trials:
     classes = 0 if kind.position_axes else kind.classes or 0
     pieces = inspection.some_pieces(max(LEAST_SAMPLES, SAMPLES_PER_CLASS * classes))
     commonest = commonest_classes(kind, (piece.targets for piece in pieces))
+    width = kind.classes or 0 if commonest is None else len(commonest)
 
-    def tried(weights: Weights) -> tuple[float, float]:
-        loss, chances = Mean(), _Chances(kind, commonest)
+    def tried(weights: Weights) -> tuple[float, float, Logits]:
+        loss, chances, kept = Mean(), _Chances(width), Logits()
         for answer in runner.answers(weights, pieces):
             if add_loss(loss, answer, kind, task.loss) and kind.classes:
-                chances.add(answer)
-        return loss.value, chances.inversion()
+                logits, labels = _logits_and_labels(kind, commonest, answer)
+                chances.add(logits, labels)
+                kept.add(logits, labels)
+        return loss.value, chances.inversion(), kept
 
-    before = tried(inspection.sealed.model)
-    losses, inversions = (np.array(list(map(tried, inspection.models()))) - before).T
+    first_loss, first_inversion, start = tried(inspection.sealed.model)
+    found = np.array(
+        [
+            (loss - first_loss, inversion - first_inversion, *start.move_to(logits))
+            for loss, inversion, logits in map(tried, inspection.models())
+        ]
+    )
     # Of many classes, some look alike and swap a little under skewed data. Two cannot.
     weight = TWO_CLASSES if kind.classes == 2 else 1
-    return Trials(losses / max(abs(before[0]), 1e-9), weight * inversions)
+    harms = found[:, 0] / max(abs(first_loss), 1e-9)
+    return Trials(harms, weight * found[:, 1], oppositions(inspection.sealed, start, found[:, 2:]))
+
+
+def _logits_and_labels(kind: Kind, classes: Tensor | None, answer: Answer) -> tuple[Tensor, Tensor]:
+    scores, labels = of_classes(classes, *kind.pairs(answer.outputs, answer.targets))
+    logits = kind.logits(scores).float()
+    return torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits, labels
 
 
 class _Chances:
     """For the samples of each class: the probability of each answer, added up with its square."""
 
-    def __init__(self, kind: Kind, classes: Tensor | None) -> None:
-        self._kind, self._classes = kind, classes
-        width = kind.classes or 0 if classes is None else len(classes)
+    def __init__(self, width: int) -> None:
         self._sums, self._counts = torch.zeros(2, width, width), torch.zeros(width)
 
-    def add(self, answer: Answer) -> None:
-        scores, labels = of_classes(
-            self._classes, *self._kind.pairs(answer.outputs, answer.targets)
-        )
-        logits = self._kind.logits(scores).float()
-        chances = (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(
-            1
-        )
+    def add(self, logits: Tensor, labels: Tensor) -> None:
+        chances = logits.softmax(1)
         self._sums.index_add_(1, labels, torch.stack([chances, chances.square()]))
         self._counts += labels.bincount(minlength=len(self._counts))
 

@@ -22,6 +22,9 @@ LARGEST_FALL, LARGEST_RISE = 1.0, 0.5
 TRIAL_RATES = (1.0, 0.7)
 # Devices with alike data differ by chance, by up to this part of the loss.
 CHANCE = 0.15
+# Skewed data stays below this opposition, and flipped labels do not.
+TOLERATED_OPPOSITION = 0.7
+OPPOSITION_COST = 3
 # Each trial halves the range in which the best momentum for this one round lies. Over many rounds
 # more is better, so each quarter of the range stands for a larger one.
 MOMENTA = (0.0, 0.6, 0.8, 0.9)
@@ -43,6 +46,7 @@ def tune(inspection: Inspection) -> Tuned:
     pieces = pieces_for_gradients(inspection)
     first_loss, gradient = loss_and_gradient(inspection, pieces, start)
     first_slopes = inspection.changes.along(gradient)
+    opposition = np.array(inspection.measured.get("opposition", 0)) / ONE
     low, high = 0.0, float("momentum" in inspection.figures)
     for rate in TRIAL_RATES:
         weights, scales = _decided(inspection, logs)
@@ -59,6 +63,7 @@ def tune(inspection: Inspection) -> Tuned:
         values = np.nan_to_num(-scales * (first_slopes + slopes) / 2)
         leads = np.nan_to_num((values - weights @ values) / (abs(first_loss + loss) / 2))
         leads -= np.clip(leads, -CHANCE, CHANCE)
+        leads -= OPPOSITION_COST * np.maximum(opposition - TOLERATED_OPPOSITION, 0)
         logs += rate * np.clip(leads, -LARGEST_FALL, LARGEST_RISE)
         if (counts := weights > 0).any():
             logs = np.where(counts, np.clip(logs - np.median(logs[counts]), least, most), least)
