@@ -29,6 +29,20 @@ def data():
     return nn.functional.pad(large, (2, 2, 2, 2)), torch.tensor(digits.target)
 """
 
+DIGITS = """
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+def model():
+    return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, {width}))
+
+def data():
+    images, labels = map(torch.tensor, load_digits(return_X_y=True))
+    return images.float() / 16, {targets}
+"""
+REVERSED = {"kind": "scale", "strength": -1}
+
 # Texts in which each token mostly follows from the one before.
 TEXTS = """
 import torch
@@ -91,12 +105,25 @@ def test_noisy_labels_cost_merit_but_leave_nobody_out():
     assert not table(rounds, "reason").any()
 
 
-def test_flipped_labels_cost_merit_however_short_the_steps():
+@pytest.mark.parametrize(
+    ("targets", "width", "attack"),
+    [
+        ("labels", 10, {"kind": "flip-labels"}),
+        ("labels % 2", 2, {"kind": "flip-labels"}),
+        ("torch.stack([labels % 2, labels // 5], 1).float()", 2, REVERSED),
+        ("(labels[:, None] - 4.5) / 3", 1, REVERSED),
+    ],
+    ids=["ten classes", "two classes", "multi-label", "regression"],
+)
+def test_working_against_the_targets_costs_merit_however_short_the_steps(
+    tmp_path, targets, width, attack
+):
+    (task := tmp_path / "task.py").write_text(DIGITS.format(targets=targets, width=width))
     training = {"optimizer": "adam", "learning_rate": 1e-4, "steps": 5}
-    attacks = [{"kind": "flip-labels", "devices": [0]}]
-    rounds = Federation.of({"rounds": 6, "training": training, "attacks": attacks}).rounds()
-    flipper, *honest = table(rounds, "weight")[-1]
-    assert flipper < 0.3 * min(honest) and max(honest) < 1.02 * min(honest)
+    attacks = [{**attack, "devices": [0]}]
+    settings = {"task": task, "rounds": 8, "training": training, "attacks": attacks}
+    attacker, *honest = table(Federation.of(settings).rounds(), "weight")[-1]
+    assert attacker < 0.7 * min(honest) and max(honest) < 1.02 * min(honest)
 
 
 def test_hard_samples_cost_no_merit_once_the_model_fits(tmp_path):

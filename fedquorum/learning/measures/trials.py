@@ -13,7 +13,7 @@ from torch import Tensor
 from fedquorum.learning.evaluation import Mean, add_loss
 from fedquorum.learning.kind import Kind
 from fedquorum.learning.measures.inspection import Inspection
-from fedquorum.learning.measures.opposition import Logits, oppositions
+from fedquorum.learning.measures.opposition import Outputs, oppositions
 from fedquorum.learning.measures.responses import commonest_classes, of_classes
 from fedquorum.learning.runner import Answer
 from fedquorum.protocol.weights import Weights
@@ -41,20 +41,21 @@ def trials(inspection: Inspection) -> Trials:
     commonest = commonest_classes(kind, (piece.targets for piece in pieces))
     width = kind.classes or 0 if commonest is None else len(commonest)
 
-    def tried(weights: Weights) -> tuple[float, float, Logits]:
-        loss, chances, kept = Mean(), _Chances(width), Logits()
+    def tried(weights: Weights) -> tuple[float, float, Outputs]:
+        loss, chances, outputs = Mean(), _Chances(width), Outputs(kind)
         for answer in runner.answers(weights, pieces):
-            if add_loss(loss, answer, kind, task.loss) and kind.classes:
-                logits, labels = _logits_and_labels(kind, commonest, answer)
-                chances.add(logits, labels)
-                kept.add(logits, labels)
-        return loss.value, chances.inversion(), kept
+            if add_loss(loss, answer, kind, task.loss) and kind.name != "loss-only":
+                rows, labels = _rows_and_labels(kind, commonest, answer)
+                outputs.add(rows, labels)
+                if kind.classes:
+                    chances.add(rows, labels)
+        return loss.value, chances.inversion(), outputs
 
     first_loss, first_inversion, start = tried(inspection.sealed.model)
     found = np.array(
         [
-            (loss - first_loss, inversion - first_inversion, *start.move_to(logits))
-            for loss, inversion, logits in map(tried, inspection.models())
+            (loss - first_loss, inversion - first_inversion, *start.move_to(outputs))
+            for loss, inversion, outputs in map(tried, inspection.models())
         ]
     )
     # Of many classes, some look alike and swap a little under skewed data. Two cannot.
@@ -63,10 +64,10 @@ def trials(inspection: Inspection) -> Trials:
     return Trials(harms, weight * found[:, 1], oppositions(inspection.sealed, start, found[:, 2:]))
 
 
-def _logits_and_labels(kind: Kind, classes: Tensor | None, answer: Answer) -> tuple[Tensor, Tensor]:
+def _rows_and_labels(kind: Kind, classes: Tensor | None, answer: Answer) -> tuple[Tensor, Tensor]:
     scores, labels = of_classes(classes, *kind.pairs(answer.outputs, answer.targets))
-    logits = kind.logits(scores).float()
-    return torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits, labels
+    rows = kind.logits(scores).float()
+    return torch.cat([0 * rows, rows], 1) if kind.classes and kind.width == 1 else rows, labels
 
 
 class _Chances:
