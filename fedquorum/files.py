@@ -1,11 +1,12 @@
 """Writing a file so that a crash leaves all of it or none."""
 
 import os
+from mmap import mmap
 from pathlib import Path
 from typing import BinaryIO
 
 
-def write_durably(path: Path, content: bytes) -> None:
+def write_durably(path: Path, content: bytes | mmap) -> None:
     with path.with_name(f".{path.name}.partial").open("wb") as file:
         file.write(content)
         move_durably(file, path)

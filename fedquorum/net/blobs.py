@@ -58,7 +58,7 @@ class BlobFolder:
     def hashes(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob("*.safetensors"))
 
-    def put(self, blob: bytes, blob_hash: str | None = None) -> str:
+    def put(self, blob: Blob, blob_hash: str | None = None) -> str:
         blob_hash = blob_hash or hash_of(blob)
         if blob_hash not in self:
             self.path.mkdir(exist_ok=True)

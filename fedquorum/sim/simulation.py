@@ -128,7 +128,7 @@ class _Recorder:
         blobs = played.blobs()
         # Side by side, many small files share their waits for the disk.
         with ThreadPoolExecutor(WRITING_THREADS) as pool:
-            list(pool.map(lambda name: self._blobs.put(bytes(blobs[name]), name), blobs))
+            list(pool.map(lambda name: self._blobs.put(blobs[name], name), blobs))
         validators = ledger.spec.validators
         if ledger.sealing:
             headers = [self._sign(d, Kind.UPDATE, encode(h)) for d, h in played.headers.items()]
