@@ -35,7 +35,7 @@ peers: .peers/flower/installed .peers/pydvl/installed
 
 # Needs uv. It keeps the versions that the lock has; add --upgrade to raise them.
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.14 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 .venv/installed: pyproject.toml requirements.lock

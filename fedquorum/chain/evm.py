@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from fedquorum.chain.execution import Execution
-from fedquorum.chain.keys import Key
+from fedquorum.chain.keys import Key, signer_of
 from fedquorum.chain.spec import ChainSpec
 from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
@@ -31,11 +31,10 @@ try:
     from eth.vm.forks.shanghai import ShanghaiVM
     from eth.vm.forks.shanghai.blocks import ShanghaiBlockHeader
     from eth.vm.forks.shanghai.state import ShanghaiState
-    from eth.vm.forks.shanghai.transactions import ShanghaiLegacyTransaction as Transaction
+    from eth.vm.forks.shanghai.transactions import ShanghaiLegacyTransaction
     from eth.vm.interrupt import EVMMissingData
     from eth.vm.message import Message
     from eth_bloom.bloom import BloomFilter
-    from eth_keys.exceptions import BadSignature
     from eth_typing import Address
     from eth_utils.exceptions import ValidationError
     from trie.exceptions import MissingTrieNode
@@ -53,6 +52,19 @@ class CallError(RuleError):
     def __init__(self, message: str, revert_data: bytes | None = None) -> None:
         super().__init__(message)
         self.revert_data = revert_data
+
+
+class Transaction(ShanghaiLegacyTransaction):
+    """py-evm would recover the sender in pure Python, which takes a hundred times as long."""
+
+    def get_sender(self) -> Address:
+        signature = self.r.to_bytes(32) + self.s.to_bytes(32) + bytes([self.y_parity])
+        if (signer := signer_of(keccak256(self.get_message_for_signing()), signature)) is None:
+            raise ValidationError("no key made this signature")
+        return Address(_address(signer))
+
+    def check_signature_validity(self) -> None:
+        self.get_sender()
 
 
 class Evm:
@@ -266,7 +278,7 @@ class Evm:
             raise RuleError("the block's transaction has the wrong chain id")
         try:
             transaction.validate()
-        except (ValidationError, BadSignature):
+        except ValidationError:
             raise RuleError("the block's transaction has an invalid signature") from None
         if transaction.sender != sender:
             raise RuleError("the block's transaction is not signed by its proposer")

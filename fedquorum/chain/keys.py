@@ -4,7 +4,7 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from coincurve import PrivateKey, PublicKey
+from btclib_secp256k1 import keys, recovery
 from Crypto.Hash import keccak
 
 from fedquorum.errors import InputError
@@ -13,16 +13,13 @@ from fedquorum.errors import InputError
 class Key:
     def __init__(self, secret: bytes | None = None) -> None:
         """Wrap 32 secret bytes, or make a new key."""
-        self._private = PrivateKey(secret)
-        self.address = _address(self._private.public_key)
-
-    @property
-    def secret(self) -> bytes:
-        return self._private.secret
+        self.secret = os.urandom(32) if secret is None else secret
+        self.address = _address(keys.pubkey_from_prvkey(self.secret, compressed=False))
 
     def sign(self, digest: bytes) -> bytes:
         """A deterministic 65-byte signature (r, s, recovery id) of a 32-byte digest."""
-        return self._private.sign_recoverable(digest, hasher=None)
+        signature, recovery_id = recovery.sign(digest, self.secret, verify=False)
+        return signature + bytes([recovery_id])
 
     def save(self, path: Path) -> None:
         write_private(path, self.secret.hex().encode() + b"\n")
@@ -32,10 +29,7 @@ class Key:
         try:
             if path.stat().st_mode & 0o077:
                 raise InputError(f"others can read the key {path}; run: chmod 600 {path}")
-            secret = bytes.fromhex(path.read_text())
-            if len(secret) != 32:
-                raise ValueError
-            return cls(secret)
+            return cls(bytes.fromhex(path.read_text()))
         except OSError as error:
             raise InputError(f"cannot read the key {path}: {error.strerror}") from None
         except ValueError:
@@ -56,15 +50,12 @@ def write_private(path: Path, content: bytes) -> None:
 def signer_of(digest: bytes, signature: bytes) -> str | None:
     """The address that made the signature, or None if it is no signature."""
     try:
-        return _address(PublicKey.from_signature_and_message(signature, digest, hasher=None))
+        (recovery_id,) = signature[64:]
+        return _address(recovery.recover(digest, signature[:64], recovery_id, compressed=False))
     except ValueError:
         return None
 
 
 @lru_cache(maxsize=2048)
-def _address_of_point(point: bytes) -> str:
+def _address(point: bytes) -> str:
     return "0x" + keccak.new(data=point[1:], digest_bits=256).hexdigest()[-40:]
-
-
-def _address(public: PublicKey) -> str:
-    return _address_of_point(public.format(compressed=False))

@@ -51,7 +51,7 @@ def strata_of(targets: NDArray[np.generic]) -> Rows:
         return targets.astype(np.int64)
     values = targets.reshape(len(targets), -1).mean(axis=1)
     ranks = np.argsort(np.argsort(values, kind="stable"), kind="stable")
-    return ranks * REGRESSION_STRATA // len(values)
+    return np.asarray(ranks * REGRESSION_STRATA // len(values))
 
 
 def split_rows(origins: Origins, strata: Rows, config: Config) -> Split:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from fedquorum.protocol.blob_format import Blob, size_of
 from fedquorum.protocol.compression import Compressed, Vector, compressed_fields
 from fedquorum.protocol.constants import Constants
@@ -57,11 +59,11 @@ class Update:
     def change(self, place: slice) -> Vector:
         if isinstance(self.sent, Compressed):
             return self.sent.change(place)
-        return self.sent.parameters[place] - self.start.parameters[place]
+        return np.asarray(self.sent.parameters[place] - self.start.parameters[place])
 
     def parameters(self, place: slice) -> Vector:
         if isinstance(self.sent, Compressed):
-            return self.sent.change(place) + self.start.parameters[place]
+            return np.asarray(self.sent.change(place) + self.start.parameters[place])
         return self.sent.parameters[place]
 
     def weights(self) -> Weights:

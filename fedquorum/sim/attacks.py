@@ -98,7 +98,7 @@ class Forge:
 
     def last_global_change(self) -> Vector:
         model = self.assignment.model
-        return model.parameters - (self.assignment.previous_model or model).parameters
+        return np.asarray(model.parameters - (self.assignment.previous_model or model).parameters)
 
 
 def _little_is_enough(forge: Forge) -> Vector:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from backports import zstd
+from compression import zstd
 
 from fedquorum.net import tls
 from fedquorum.net.access import Access

@@ -34,7 +34,7 @@ def grouped(labels: NDArray[Any], data: Data, only_device: int | None) -> NDArra
         raise InputError(f"data.positive must list some of the labels, but not all: {shown}")
     if only_device is None and (absent := wanted - set(names)):
         NOTES.warning(f"data.positive lists {min(absent)!r}, which is none of the labels: {shown}")
-    return np.array([TWO_CLASSES[name in wanted] for name in names], TEXT)[positions]
+    return np.asarray(np.array([TWO_CLASSES[name in wanted] for name in names], TEXT)[positions])
 
 
 def tell_targets(labels: NDArray[Any], data: Data) -> Targets:

@@ -72,7 +72,7 @@ def _read_cifar_batch(folder: Path, name: str) -> Labelled:
     try:
         if ".bin" in path.suffixes:
             records = np.frombuffer(content, np.uint8).reshape(-1, 1 + prod(CIFAR_SHAPE))
-            pixels, labels = records[:, 1:], records[:, 0]
+            pixels, labels = records[:, 1:].ravel(), records[:, 0]
         else:
             batch = _BatchUnpickler(io.BytesIO(content), encoding="bytes").load()
             pixels = np.frombuffer(batch[b"data"].state[-1], np.uint8)

@@ -105,7 +105,7 @@ class Table:
         if self._holds_numbers(self._target):
             return self._numbers(self._target)
         texts, codes = self._texts(self._target)
-        return np.array(texts, TEXT)[codes]
+        return np.asarray(np.array(texts, TEXT)[codes])
 
     def describe(self, rows: Rows) -> Inputs:
         columns, free_text = [], []

@@ -155,7 +155,7 @@ class Inspection:
             round_steps=self.typical_steps,
         )
         job.descend(self.sealed.model)
-        return self.runner.read().parameters - self.sealed.model.parameters
+        return np.asarray(self.runner.read().parameters - self.sealed.model.parameters)
 
     def remembered(self, name: str) -> Floats:
         """The updates' shares of a vector in the strategy's memory; equal ones if it is empty."""

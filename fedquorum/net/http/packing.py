@@ -7,7 +7,7 @@ their place in a float.
 from asyncio import IncompleteReadError
 
 from aiohttp import StreamReader
-from backports.zstd import DecompressionParameter, ZstdCompressor, ZstdDecompressor, ZstdError
+from compression.zstd import DecompressionParameter, ZstdCompressor, ZstdDecompressor, ZstdError
 
 ENCODING = "zstd-planes"
 # A transfer's progress shows only in whole pieces, so a slow link needs small ones.
