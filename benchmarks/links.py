@@ -55,7 +55,7 @@ def excess_bytes(update: int, rounds: int) -> list[float]:
     sent, received = zip(*map(bytes_carried, range(NODES)), strict=True)
     validators = [each / (NODES - 1) for each in received[:VALIDATORS]]
     validators.append(sum(sent[:VALIDATORS]) / (NODES * (VALIDATORS - 1) + NODES - VALIDATORS))
-    devices = map(max, sent[VALIDATORS:], received[VALIDATORS:])
+    devices = map(max, sent[VALIDATORS:], received[VALIDATORS:], strict=True)
     return [each / update / rounds for each in (*validators, *devices)]
 
 

@@ -18,7 +18,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from threading import Thread
-from typing import IO, Any, ParamSpec, TextIO, TypeVar, get_type_hints
+from typing import IO, Any, TextIO, get_type_hints
 
 import msgspec
 from msgspec import Raw, Struct
@@ -26,9 +26,6 @@ from msgspec import Raw, Struct
 from fedquorum.api.interrupts import CLEANUP_SECONDS, EXIT_STATUS, interruptible
 from fedquorum.api.reporting import reporting
 from fedquorum.errors import FedquorumError, InputError, RunError
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1
 
@@ -48,7 +45,7 @@ class Failed(Struct, tag=True):
     is_bad_input: bool = False
 
 
-def in_child(
+def in_child[**Arguments, Result](
     command: Callable[Arguments, Result], /, *given: Arguments.args, **named: Arguments.kwargs
 ) -> Result:
     """Show the command's output as it comes, and return its result. No process outlives this."""

@@ -11,7 +11,6 @@ import msgspec
 from fedquorum.audit.text import printable
 from fedquorum.chain.rpc.params import Code
 from fedquorum.errors import InputError
-from fedquorum.protocol.encoding import Decoded
 
 MOST_ANSWER_BYTES = 64 * 2**20
 PATIENCE_SECONDS = 30.0
@@ -52,7 +51,7 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def call(
+    def call[Decoded](
         self, kind: type[Decoded], method: str, *params: Any, most: int = MOST_ANSWER_BYTES
     ) -> Decoded:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

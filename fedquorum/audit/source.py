@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 import msgspec
 
@@ -28,7 +28,6 @@ from fedquorum.protocol.weights import Layout
 LOGS_AT_ONCE = 10_000
 LARGEST_BLOB = 4 * 2**30
 
-Result = TypeVar("Result")
 Topics = Sequence[Sequence[bytes]]
 """The values that are wanted at each place; an empty place matches any."""
 
@@ -98,7 +97,7 @@ def is_url(location: str | Path) -> bool:
     return isinstance(location, str) and "://" in location
 
 
-def read_source(location: str, reader: Callable[[Source], Result]) -> Result:
+def read_source[Result](location: str, reader: Callable[[Source], Result]) -> Result:
     """In a folder, a copy that turns out damaged gives way to the next."""
     if is_url(location):
         with RemoteSource(location) as source:

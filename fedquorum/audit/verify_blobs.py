@@ -94,7 +94,7 @@ def _is_complete(copy: Copy) -> bool:
 
 def _damaged_files(run: RunFolder) -> dict[str, Path]:
     damaged: dict[str, Path] = {}
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(MOST_THREADS, os.process_cpu_count() or 1)) as pool:
         for blobs in (run.blobs, *(folder.blobs for folder in run.nodes())):
             files = list(map(blobs.file, blobs.hashes()))
             for file, intact in zip(files, pool.map(_is_intact, files), strict=True):

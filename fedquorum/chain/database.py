@@ -4,13 +4,10 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from fedquorum.errors import DamageError, FedquorumError, InputError, RunError
-
-Row = TypeVar("Row")
 
 _SCHEMA_QUERY = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 _MACHINE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
@@ -23,6 +20,8 @@ class Database:
         self._path = path = path and path.resolve()
         self._schema, self._read_only = schema, read_only
         self._resting: tuple[int, int] | None = None
+        if path and path.is_dir():
+            raise InputError(f"cannot open {self.name}: it is a folder")
         with self._explained():
             if path is None:
                 # SQLite moves it to disk once it outgrows the cache, and never waits for that disk.
@@ -33,7 +32,7 @@ class Database:
             else:
                 self._open_writer(path)
 
-    def rows(self, kind: type[Row], query: str, values: Sequence[object] = ()) -> list[Row]:
+    def rows[Row](self, kind: type[Row], query: str, values: Sequence[object] = ()) -> list[Row]:
         """The query's rows, checked to be of `kind`: SQLite lets any column hold anything."""
         with self._explained():
             if self._resting and self._path and self._resting != _resting_stamp(self._path):

@@ -16,7 +16,7 @@ from fedquorum.chain.store import Store
 from fedquorum.contracts import bindings
 from fedquorum.contracts.bindings import LEDGER, Log, keccak256
 from fedquorum.errors import InputError, RuleError
-from fedquorum.protocol.encoding import PROTOCOL, Decoded
+from fedquorum.protocol.encoding import PROTOCOL
 
 # These imports raise the recursion limit so far that deeply nested input would crash Python.
 # The contracts call two deep and no other code is ever run, so the usual limit is enough.
@@ -284,7 +284,9 @@ class Evm:
             raise RuleError("the block's transaction is not signed by its proposer")
         return transaction
 
-    def _decode_stored(self, encoded: bytes, kind: Callable[..., Decoded], height: int) -> Decoded:
+    def _decode_stored[Decoded](
+        self, encoded: bytes, kind: Callable[..., Decoded], height: int
+    ) -> Decoded:
         try:
             return _decode(encoded, kind)
         except RuleError as error:
@@ -330,7 +332,7 @@ def _expected_fields(nonce: int, calldata: bytes, protocol: int) -> dict[str, in
     }
 
 
-def _decode(encoded: bytes, kind: Callable[..., Decoded]) -> Decoded:
+def _decode[Decoded](encoded: bytes, kind: Callable[..., Decoded]) -> Decoded:
     with suppress(rlp.RLPException, RecursionError, TypeError):
         decoded: Decoded = rlp.decode(encoded, kind)
         # The decoder takes an empty list for the number 0, so one signature would fit several

@@ -87,6 +87,7 @@ def _parse(words: list[str]) -> Namespace:
         prog="fedquorum",
         description="Federated learning in which no party has to be trusted.",
         epilog="Exit status: 0 done, 1 the run or the check failed, 2 bad usage or input.",
+        suggest_on_error=True,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -1,7 +1,6 @@
 """The JSON files that parties hand to each other."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -9,10 +8,8 @@ from fedquorum.errors import InputError
 from fedquorum.node.folder import read_bounded
 from fedquorum.protocol.encoding import Hash, hash_of
 
-Document = TypeVar("Document")
 
-
-def read_document(path: Path, kind: type[Document]) -> Document:
+def read_document[Document](path: Path, kind: type[Document]) -> Document:
     try:
         return msgspec.json.decode(read_bounded(path).decode("utf-8-sig"), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -40,7 +40,7 @@ def _read(samples: Samples, seed: int) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def _same(these: list[Tensor], those: list[Tensor]) -> bool:
-    return len(these) == len(those) and all(map(torch.equal, these, those))
+    return len(these) == len(those) and all(map(torch.equal, these, those, strict=True))
 
 
 def _digest(count: int, parts: Iterable[Tensor]) -> str:

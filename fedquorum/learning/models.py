@@ -122,7 +122,7 @@ def _resnet20(channels: int, outputs: int) -> list[nn.Module]:
     return [
         *_normalised_convolution(channels, widths[0]),
         nn.ReLU(),
-        *map(ResidualBlock, widths, widths[1:]),
+        *map(ResidualBlock, widths[:-1], widths[1:], strict=True),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(widths[-1], outputs),

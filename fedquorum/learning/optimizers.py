@@ -1,7 +1,7 @@
 """PyTorch's SGD and Adam, set up from the `training` settings.
 
 The built-in step calls their functional forms. An `Optimizer` object imports PyTorch's compiler and
-takes longer over each step: benchmarks/optimizers.py measures both.
+takes longer over each step.
 """
 
 from collections.abc import Callable, Sequence

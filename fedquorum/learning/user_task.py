@@ -115,7 +115,13 @@ def fit(
         return samples.with_targets(as_given) if as_given else samples
 
     precision = precision_of(model)
+    loss = _on_cpu(own) if own else loss
     return Fitted(kind, loss or usual_loss(kind, bool(described.scaling)), ready)
+
+
+def _on_cpu(loss: Loss) -> Loss:
+    """That is where its own tensors are, such as the weights of classes."""
+    return lambda outputs, targets: loss(mapped(Tensor.cpu, outputs), mapped(Tensor.cpu, targets))
 
 
 def checked(file: TaskFile, name: str) -> Callable[..., Any] | None:
@@ -165,7 +171,7 @@ def _check_usual(
     file: TaskFile, trial: Trial, kind: Kind, described: Targets, values: frozenset[float]
 ) -> None:
     """Without a loss of the task's own, only what is beyond doubt is trained on."""
-    if all(map(operator.is_, tensors(trial.targets), tensors(trial.inputs))) and not (
+    if all(map(operator.is_, tensors(trial.targets), tensors(trial.inputs), strict=False)) and not (
         isinstance(trial.inputs, Mapping) and LABELS in trial.inputs
     ):
         raise file.error(

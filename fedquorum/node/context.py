@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from fedquorum.chain.ledger import Ledger
 from fedquorum.chain.spec import Signer
@@ -26,8 +25,6 @@ from fedquorum.protocol.round import BlobSource, Round, changed_model, check_hea
 from fedquorum.protocol.strategy import Strategy
 from fedquorum.protocol.weights import Weights
 from fedquorum.protocol.work import Learner
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -141,7 +138,7 @@ class Context:
 
         self.host.later(delay, wake)
 
-    def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
+    def work[Result](self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         def finish(result: Result) -> None:
             done(result)
             self.after_event()

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -40,8 +40,6 @@ FORMAT = 2
 UNFINISHED = ".being-created"
 LOCK_SECONDS = 2.0
 LARGEST_DOCUMENT = 1 << 24
-
-Result = TypeVar("Result")
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -209,7 +207,7 @@ class RunFolder:
         """The validator's copy that has come furthest, read-only. The caller closes it."""
         return Store(self.read(lambda store: store.path), read_only=True)
 
-    def read(self, reader: Callable[[Store], Result]) -> Result:
+    def read[Result](self, reader: Callable[[Store], Result]) -> Result:
         """What `reader` makes of the furthest validator's copy in which it meets no damage."""
         heights, damage = {}, []
         for folder in self.validators():

@@ -240,7 +240,9 @@ class Node:
         if is_news and len(context.spec.validators) < len(context.spec.ids):
             self._catchup.send_blocks(Audience.DEVICES, block.height - 1)
         counts, dropped = context.messaging.take_counts()
-        sent, bytes_sent, received, bytes_received = map(add, counts, context.host.take_counts())
+        sent, bytes_sent, received, bytes_received = map(
+            add, counts, context.host.take_counts(), strict=True
+        )
         context.host.record(
             Traffic(round_of(block.height), sent, bytes_sent, received, bytes_received, dropped)
         )

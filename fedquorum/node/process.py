@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import TypeVar
 
 from fedquorum.chain.rpc import http
 from fedquorum.chain.rpc.dispatch import Rpc
@@ -32,8 +31,6 @@ from fedquorum.net.routing import Audience, Done, Route, Transfer
 from fedquorum.node.clock import TICK_SECONDS, AwakeClock
 from fedquorum.node.events import Event
 from fedquorum.node.node import Node
-
-Result = TypeVar("Result")
 
 UNREAD_BYTES = 1 << 28
 MESSAGES_AT_ONCE = 32
@@ -123,7 +120,7 @@ class ProcessHost:
     def take_counts(self) -> list[int]:
         return self._blobs.take_counts()
 
-    def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
+    def work[Result](self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         self._jobs.put(lambda: self._inbox.put(partial(done, job())))
 
     def sleep(self, seconds: float) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from functools import cache, lru_cache
 from mmap import mmap
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -20,8 +20,6 @@ Address = Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
 Figure = Annotated[int, msgspec.Meta(ge=-LIMIT, le=LIMIT)]
 
-Decoded = TypeVar("Decoded")
-
 
 class Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """Something that is sent or stored as MessagePack.
@@ -37,7 +35,7 @@ def hash_of(content: bytes | mmap) -> str:
 encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-def decode(content: bytes, kind: type[Decoded]) -> Decoded:
+def decode[Decoded](content: bytes, kind: type[Decoded]) -> Decoded:
     """Decode untrusted bytes as `kind`, or raise `RuleError`.
 
     MessagePack can spell one value in many ways, some of any length. Only ours is valid, so that a
@@ -59,7 +57,7 @@ def _decode_strictly(content: bytes, kind: type) -> Any:
 _decode_remembered = lru_cache(maxsize=512)(_decode_strictly)
 
 
-def decode_loosely(content: bytes, kind: type[Decoded]) -> Decoded:
+def decode_loosely[Decoded](content: bytes, kind: type[Decoded]) -> Decoded:
     """Accepts any spelling, as protocol 1 did."""
     try:
         decoded: Decoded = _decoder(kind).decode(content)  # type: ignore[arg-type]

@@ -101,7 +101,7 @@ def settle(
         rules=genesis.rules,
         constants=genesis.constants,
         members=genesis.members,
-        ages=list(map(_next_age, state.ages, outcomes)),
+        ages=list(map(_next_age, state.ages, outcomes, strict=True)),
         compute_shares=reallocate(state.compute_shares, claims, tally),
         memory=tally.memory,
         reputations=tally.reputations,

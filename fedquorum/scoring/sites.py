@@ -1,15 +1,14 @@
 """How a model does at the site where it does worst."""
 
 from collections.abc import Mapping
-from typing import TypeVar
-
-Site = TypeVar("Site")
 
 HEADLINES = ("accuracy", "r2", "loss")
 """A model is judged by the first of these that its task has."""
 
 
-def worst_site(sites: Mapping[Site, Mapping[str, float | None]]) -> tuple[Site, str, float] | None:
+def worst_site[Site](
+    sites: Mapping[Site, Mapping[str, float | None]],
+) -> tuple[Site, str, float] | None:
     """The site, the figure's name, and its value."""
     for name in HEADLINES:
         known = {

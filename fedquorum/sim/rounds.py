@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 from fedquorum.chain.consensus.validators import ValidatorSet
 from fedquorum.config.settings import Config
@@ -22,8 +21,6 @@ from fedquorum.sim.attacks import Informed, replays, victims_of
 from fedquorum.sim.changes import staged_changes
 from fedquorum.sim.learners import Delivery, Learners, StartTraining, training_by
 from fedquorum.sim.workers import Workers
-
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,7 @@ def play(
     last_round: int | None = None,
     workers: Workers | None = None,
     evaluates: Callable[[int], bool] = lambda round_number: True,
-) -> Generator[PlayedRound, None, None]:
+) -> Generator[PlayedRound]:
     """Every round from `start`, or from the genesis, to `last_round` or an early stop.
 
     `blobs` holds the frozen tensors and, without `start`, the genesis's models. Devices train on
@@ -229,7 +226,7 @@ def _settle_round(
     )
 
 
-def _by_validators(
+def _by_validators[Found](
     this: Round, task: Task, learners: Learners, work: Callable[[Learner], Found]
 ) -> list[tuple[Found, float]]:
     """What each validator finds, and the seconds that it took. Equal data is worked on once."""

@@ -30,8 +30,7 @@ class Workers:
     @classmethod
     def local(cls) -> "Workers":
         """One for each core that this process may use."""
-        affinity = getattr(os, "sched_getaffinity", None)
-        return cls(len(affinity(0)) if affinity else os.cpu_count() or 1)
+        return cls(os.process_cpu_count() or 1)
 
 
 @contextmanager

@@ -69,7 +69,8 @@ def test_a_genesis_with_an_unset_rule_is_refused():
 
 
 def test_parts_can_ask_for_exactly_the_figures_that_validators_can_measure():
-    assert set(FIGURES) == set(MEASURES).union(*JOINT.values())
+    only_within_merit = {"opposition"}
+    assert set(FIGURES) == set(MEASURES).union(*JOINT.values()) - only_within_merit
 
 
 def test_the_docs_name_every_preset_part_and_figure():

@@ -20,7 +20,9 @@ PACED = "--set=resources.compute_pool=40000"
 def write_table(path, classes=("ill", "well"), shift=0.0, swapped=0):
     sizes = np.random.default_rng(0).normal(size=200)
     labels = [classes[(size > 0) != (row < swapped)] for row, size in enumerate(sizes.tolist())]
-    path.write_text("size,label\n" + "".join(map("{},{}\n".format, sizes + shift, labels)))
+    path.write_text(
+        "size,label\n" + "".join(map("{},{}\n".format, sizes + shift, labels, strict=True))
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def sites(tmp_path):
         random = np.random.default_rng(rows)
         sizes = random.normal(size=rows)
         labels = (random.normal(size=rows) if path.stem == "noisy" else sizes) > 0
-        path.write_text("size,label\n" + "".join(map("{},{}\n".format, sizes, labels)))
+        path.write_text("size,label\n" + "".join(map("{},{}\n".format, sizes, labels, strict=True)))
     settings = {"data.name": "csv", "data.paths": list(map(str, paths)), "nodes": 3, "rounds": 2}
     return settings | {"names": [path.stem for path in paths], "strategy": "fedavg"}
 

@@ -23,7 +23,7 @@ def recorded_part(now, then):
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: recorded_part(now[key], then[key]) for key in then if key in now}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(recorded_part, now, then))
+        return list(map(recorded_part, now, then, strict=True))
     # The report's means and variances may differ in the last bit between machines.
     if isinstance(now, float) and isinstance(then, float) and now == pytest.approx(then, rel=1e-13):
         return then

@@ -41,7 +41,10 @@ def history(location):
 
 
 def explanations(location):
-    return json.loads(output_of("history", location, "--explain", "--format=json"))
+    found = json.loads(output_of("history", location, "--explain", "--format=json"))
+    for explanation in found:
+        explanation.pop("sentences", None)
+    return found
 
 
 def audit(location, *options):

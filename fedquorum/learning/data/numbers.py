@@ -111,7 +111,9 @@ def _floats(block: str) -> NDArray[np.float64]:
         with suppress(ValueError):
             return np.loadtxt([block], delimiter=SEPARATOR, comments=None, ndmin=1)
     texts = block.split(SEPARATOR)
-    return np.fromiter(map(float, map(_GAPS.get, texts, texts)), np.float64, len(texts))
+    return np.fromiter(
+        map(float, map(_GAPS.get, texts, texts, strict=True)), np.float64, len(texts)
+    )
 
 
 def _read(text: str, mark: str) -> float | None:

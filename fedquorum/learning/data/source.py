@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from fedquorum.learning.samples import Fetch
 Part = Literal["training", "validation", "test"]
 Role = int | Literal["pooled", "validation", "test"] | tuple[Literal["test"], int]
 """Whose a piece of data is: one device's, or all devices' and still to be partitioned."""
-Piece = TypeVar("Piece")
 
 NOTES = logging.getLogger("fedquorum")
 PARTS: Mapping[str, Part] = {
@@ -51,7 +50,7 @@ class Source:
     """Of these training rows: for each of a table's columns, or under `CHANNELS`."""
 
 
-def read_pieces(
+def read_pieces[Piece](
     data: Data, only_device: int | None, read: Callable[[Path], Mapping[Part, Piece]]
 ) -> list[tuple[Role, Piece]]:
     """Read each source that the settings name, and say what its parts are for."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from fedquorum.errors import InputError
 from fedquorum.protocol.encoding import hash_of
@@ -24,8 +24,6 @@ from fedquorum.protocol.parts.selection import SELECTIONS
 from fedquorum.protocol.parts.tally import Part
 from fedquorum.protocol.parts.valuation import FIGURES, VALUATIONS
 from fedquorum.protocol.parts.weighting import WEIGHTINGS
-
-Choice = TypeVar("Choice")
 
 TRAINERS = ("sgd", "fedprox", "pfedme", "per-fedavg", "shapfed", "scaffold")
 
@@ -59,7 +57,7 @@ def spelling(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def choose(choices: Mapping[str, Choice], name: str, key: str) -> Choice:
+def choose[Choice](choices: Mapping[str, Choice], name: str, key: str) -> Choice:
     if spelling(name) not in choices:
         raise InputError(f"{key} cannot be {name!r}; choose from {', '.join(choices)}")
     return choices[spelling(name)]
@@ -103,7 +101,7 @@ def _check_among(name: object, choices: tuple[str, ...], what: str) -> None:
         raise InputError(f"{what} cannot be {name!r}; choose from {', '.join(choices)}")
 
 
-def _add(choices: dict[str, Choice], name: str, choice: Choice, place: str) -> None:
+def _add[Choice](choices: dict[str, Choice], name: str, choice: Choice, place: str) -> None:
     if spelling(name) in choices:
         raise InputError(f"the name of {place} is taken; give it another")
     choices[spelling(name)] = choice

@@ -13,7 +13,7 @@ its `random` included, and only + - * / and sqrt: other functions differ between
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from fedquorum.errors import InputError
 
@@ -28,7 +28,6 @@ Kind = Literal[
     "combination",
     "allocation",
 ]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Round:
 
 
 @dataclass(frozen=True)
-class OwnPart(Generic[Function]):
+class OwnPart[Function: Callable[..., Any]]:
     kind: Kind
     function: Function
     figures: tuple[str, ...]
@@ -79,7 +78,7 @@ class OwnPreset:
     parts: Mapping[str, str]
 
 
-def part(
+def part[Function: Callable[..., Any]](
     kind: Kind, *, figures: Iterable[str] = (), grades: bool = False
 ) -> Callable[[Function], OwnPart[Function]]:
     """Offer a function, under its name, as a part of this kind.

@@ -1,13 +1,11 @@
 """Every method as a named choice of parts and rules."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import structs
 
 from fedquorum.config.rules import Parts, Rules
-
-Settings = TypeVar("Settings", Parts, Rules)
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Preset:
         )
 
 
-def filled(settings: Settings, defaults: Settings) -> Settings:
+def filled[Settings: (Parts, Rules)](settings: Settings, defaults: Settings) -> Settings:
     """The settings, with each that is unset taken from the defaults."""
     unset = [key for key, value in structs.asdict(settings).items() if value is None]
     return structs.replace(settings, **{key: getattr(defaults, key) for key in unset})

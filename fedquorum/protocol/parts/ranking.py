@@ -28,7 +28,7 @@ def capped_criteria(tally: Tally) -> dict[int, Criteria]:
     for values in ([member.samples for member in tally.members], tally.compute_shares, tally.ages):
         largest = ceiling((values[device] for device in tally.sealed), cap)
         columns.append([min(values[device], largest) for device in tally.sealed])
-    return dict(zip(tally.sealed, map(Criteria, *columns), strict=True))
+    return dict(zip(tally.sealed, map(Criteria, *columns, strict=True), strict=True))
 
 
 def _loss_advantages(tally: Tally, cap: float) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from fedquorum.config.rules import Rules
 from fedquorum.protocol.constants import Constants
@@ -12,15 +12,12 @@ from fedquorum.protocol.reasons import Reason
 from fedquorum.scoring.fixed import LIMIT, ONE, apportion, lower_median, to_fixed
 from fedquorum.scoring.seeds import derive_seed
 
-Rule = TypeVar("Rule", covariant=True)
-Setting = TypeVar("Setting")
-
 ByDevice = dict[int, int]
 Need = Literal["grades", "loss", "valuation", "reputation"]
 
 
 @dataclass(frozen=True)
-class Part(Generic[Rule]):
+class Part[Rule]:
     rule: Rule
     figures: tuple[str, ...] = ()
     """What validators must measure for it."""
@@ -86,7 +83,7 @@ class Tally:
         return derive_seed(self.seed, purpose, self.round, device)
 
 
-def resolved(setting: Setting | None) -> Setting:
+def resolved[Setting](setting: Setting | None) -> Setting:
     """A rule that the preset fills in. `load_strategy` refuses a genesis that lacks one."""
     assert setting is not None
     return setting

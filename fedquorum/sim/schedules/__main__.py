@@ -27,7 +27,7 @@ def main() -> int:
     parser = ArgumentParser(description="Check the protocol against seeded schedules of faults.")
     parser.add_argument("--count", type=int, default=1000, help="how many schedules")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--processes", type=int, default=os.process_cpu_count())
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals: Counter[str] = Counter()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from math import inf
-from typing import TypeVar
 
 from fedquorum.chain.blocks import round_of
 from fedquorum.chain.keys import Key
@@ -33,8 +32,6 @@ from fedquorum.sim.schedules.stand_ins import (
     key_of,
 )
 from fedquorum.sim.schedules.transfers import Passage, VirtualTransfer
-
-Result = TypeVar("Result")
 
 NETWORK = Network(
     deadline=12, silence=6, startup=6, view_timeout=1.5, stall_limit=1e9, barren_limit=10**9
@@ -297,7 +294,7 @@ class VirtualHost:
             self.later(seconds, lambda: None if transfer.is_cancelled else end())
         return transfer
 
-    def work(self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
+    def work[Result](self, job: Callable[[], Result], done: Callable[[Result], None]) -> None:
         def run() -> None:
             result = job()
             slept, self._slept = self._slept, 0.0
