@@ -115,7 +115,8 @@ def fit(
         return samples.with_targets(as_given) if as_given else samples
 
     precision = precision_of(model)
-    loss = _on_cpu(own) if own else loss
+    if own:
+        return Fitted(kind, _on_cpu(own), ready)
     return Fitted(kind, loss or usual_loss(kind, bool(described.scaling)), ready)
 
 
