@@ -47,13 +47,16 @@ lock:
 	$(BIN)/pip install --quiet $(LOCK) --editable '.[dev]'
 	touch $@
 
-# Flower's typer and pyDVL's NumPy are too old for .venv, so each gets an environment of its own.
+# Their requirements conflict with ours, so each gets an environment of its own.
 # What that lacks, such as PyTorch and fedquorum, it finds in .venv.
 .peers/flower/installed: PEER = flwr==1.42.0
-.peers/pydvl/installed: PEER = pydvl==0.10.0
+# pyDVL asks for NumPy 1, which has no build for this Python. Its exact values work with NumPy 2.
+.peers/pydvl/installed: PEER = pyDeprecate more-itertools cvxpy
+.peers/pydvl/installed: BARE = pydvl==0.10.0
 .peers/%/installed: .venv/installed-dev
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet $(PEER)
+	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@
