@@ -68,7 +68,7 @@ def mutate(data, most, seed):
         try:
             signer = SIGNERS[decode(data[1:], Signed).sender % len(SIGNERS)]
             return (data[:1] + Mutator(signer, random.Random(seed)).mutated(data[1:]))[:most]
-        except (RuleError, msgspec.DecodeError):
+        except RuleError, msgspec.DecodeError:
             pass
     return atheris.Mutate(data, most)
 

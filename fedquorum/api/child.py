@@ -84,7 +84,7 @@ def in_child[**Arguments, Result](
     return result
 
 
-def _follow(child: "subprocess.Popen[bytes]", pipe: Connection) -> bytes:
+def _follow(child: subprocess.Popen[bytes], pipe: Connection) -> bytes:
     """Relay on the calling thread: a notebook shows in a cell what that cell's thread prints."""
     assert child.stdout and child.stderr
     relays = [_Relay(child.stdout, sys.stdout), _Relay(child.stderr, sys.stderr)]
@@ -119,7 +119,7 @@ class _Relay:
         return bool(data)
 
 
-def _stop(child: "subprocess.Popen[bytes]") -> None:
+def _stop(child: subprocess.Popen[bytes]) -> None:
     """Let the command end its own nodes, and then end whatever is left of its process group."""
     try:
         child.terminate()

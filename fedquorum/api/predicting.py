@@ -97,7 +97,7 @@ def _packed_column(values: NDArray[Any]) -> PackedColumn:
     return buffer.getvalue()
 
 
-def _new_data(given: Packed | None) -> "NewData":
+def _new_data(given: Packed | None) -> NewData:
     from fedquorum.learning.data.new_table import sheet_of
 
     assert given
@@ -107,7 +107,7 @@ def _new_data(given: Packed | None) -> "NewData":
 
 def _open(
     folder: Path, new: Path | None, round_number: Any, task: Path | None
-) -> "tuple[int, TrainedModel]":
+) -> tuple[int, TrainedModel]:
     run = RunFolder(folder)
     config = _config_of(run)
     if config.task and not task:
@@ -146,7 +146,7 @@ class _DeviceFolder(RunFolder):
         return [folder for folder in self.nodes() if folder.chain.exists()]
 
 
-def _committed(run: RunFolder, round_number: Any) -> "tuple[int, State]":
+def _committed(run: RunFolder, round_number: Any) -> tuple[int, State]:
     from fedquorum.audit.export import committed_model
     from fedquorum.learning.data.source import NOTES
 
@@ -168,7 +168,7 @@ def _committed(run: RunFolder, round_number: Any) -> "tuple[int, State]":
         raise InputError(f"{error}; a device keeps only the latest models") from None
 
 
-def _columns(batch: "Predictions", classes: tuple[str, ...]) -> Columns:
+def _columns(batch: Predictions, classes: tuple[str, ...]) -> Columns:
     def each(name: str, values: NDArray[Any]) -> Columns:
         if values.shape[1] == 1:
             return {name: values[:, 0]}

@@ -17,7 +17,7 @@ def reporting() -> Iterator[None]:
     logger.addHandler(notes)
     try:
         yield
-    except (InputError, RunError):
+    except InputError, RunError:
         raise
     except FedquorumError as error:
         raise RunError(str(error)) from error

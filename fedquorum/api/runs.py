@@ -59,7 +59,7 @@ def showing_progress(folder: Path, to_resume: str = "see --resume") -> Iterator[
             f"the run in {folder} stopped, because nothing reads its output any more "
             f"(the committed rounds are kept; {to_resume})"
         ) from None
-    except (OSError, FedquorumError):
+    except OSError, FedquorumError:
         if progress.run:
             progress.run.check_present()
         raise

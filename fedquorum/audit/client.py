@@ -65,7 +65,7 @@ class Client:
             answer = msgspec.json.decode(body, type=_Answer)
             if answer.error is None:
                 return msgspec.json.decode(answer.result, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             raise ServerError(f"{self._url} is no fedquorum server: {method} failed") from None
         problem = InputError if answer.error.code == Code.INTERNAL_ERROR else ServerError
         raise problem(f"{self._url} refused {method}: {printable(answer.error.message[:500])}")

@@ -43,7 +43,7 @@ class Block(Record, frozen=True):
     state_root: Hash
 
     @staticmethod
-    def from_bytes(content: bytes) -> "Block":
+    def from_bytes(content: bytes) -> Block:
         """A block of any protocol, or `RuleError`."""
         try:
             return _of_this_protocol(decode(content, Block))
@@ -116,7 +116,7 @@ class Certified(Record, frozen=True):
     """A quorum's COMMIT votes for the block's digest, all of one view."""
 
     @staticmethod
-    def from_bytes(content: bytes) -> "Certified":
+    def from_bytes(content: bytes) -> Certified:
         """With a block of any protocol, or `RuleError`."""
         try:
             certified = decode(content, Certified)

@@ -216,7 +216,7 @@ class Evm:
             raise _failure(computation)
         return computation
 
-    def _deploy(self, protocol: int, nodes: "_Nodes", draft: BlockHeaderAPI) -> BlockHeaderAPI:
+    def _deploy(self, protocol: int, nodes: _Nodes, draft: BlockHeaderAPI) -> BlockHeaderAPI:
         contracts = bindings.contracts_of(protocol)
         with self._state(nodes, draft) as state:
             for address, code in contracts.data(self._genesis).items():
@@ -246,7 +246,7 @@ class Evm:
         )
 
     @contextmanager
-    def _state(self, nodes: "_Nodes", header: BlockHeaderAPI) -> Iterator[StateAPI]:
+    def _state(self, nodes: _Nodes, header: BlockHeaderAPI) -> Iterator[StateAPI]:
         context = ExecutionContext(
             coinbase=header.coinbase,
             timestamp=header.timestamp,
@@ -260,7 +260,7 @@ class Evm:
         )
         try:
             yield ShanghaiState(AtomicDB(nodes), context, header.state_root)
-        except (EVMMissingData, MissingTrieNode):
+        except EVMMissingData, MissingTrieNode:
             name = self._store.name
             raise InputError(f"{name} is damaged: it lacks a part of the EVM's state") from None
 

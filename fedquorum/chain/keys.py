@@ -25,7 +25,7 @@ class Key:
         write_private(path, self.secret.hex().encode() + b"\n")
 
     @classmethod
-    def load(cls, path: Path) -> "Key":
+    def load(cls, path: Path) -> Key:
         try:
             if path.stat().st_mode & 0o077:
                 raise InputError(f"others can read the key {path}; run: chmod 600 {path}")

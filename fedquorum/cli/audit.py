@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
     return 0 if findings.passed else 1
 
 
-def _lines(findings: "Findings") -> Iterator[str]:
+def _lines(findings: Findings) -> Iterator[str]:
     yield f"Genesis     {findings.genesis}"
     yield f"Last block  {findings.last_block}"
     offences = [
@@ -77,7 +77,7 @@ def _lines(findings: "Findings") -> Iterator[str]:
         yield HEADLINES[findings.verdict].format(rounds=rounds)
 
 
-def _far_off(far_off: "FarOff") -> str:
+def _far_off(far_off: FarOff) -> str:
     first = far_off.first
     return (
         f"{far_off.validator or 'The median'}, in {far_off.count} of its figures. The first is the "
@@ -86,7 +86,7 @@ def _far_off(far_off: "FarOff") -> str:
     )
 
 
-def _fault(fault: "Fault") -> Iterator[str]:
+def _fault(fault: Fault) -> Iterator[str]:
     place = {"round": fault.round, "device": fault.device, "field": fault.field}
     where = ", ".join(f"{name} {value}" for name, value in place.items() if value is not None)
     yield f"FAULT in {where}: {fault.message}"

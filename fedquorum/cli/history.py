@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _cells(row: "Row") -> list[str]:
+def _cells(row: Row) -> list[str]:
     return [
         str(row.round),
         row.device,
@@ -69,7 +69,7 @@ def _cells(row: "Row") -> list[str]:
     ]
 
 
-def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
+def _explained(explanation: Explanation, genesis: Genesis) -> Iterator[str]:
     row, parts = explanation.row, genesis.parts
     yield f"Round {row.round}, {row.device}: {row.standing}. {explanation.reason}".rstrip()
     yield from (f"  {sentence}" for sentence in explanation.sentences)
@@ -107,7 +107,7 @@ def _explained(explanation: "Explanation", genesis: "Genesis") -> Iterator[str]:
     yield from _block("Settled", explanation.settle)
 
 
-def _block(verb: str, block: "BlockFacts") -> Iterator[str]:
+def _block(verb: str, block: BlockFacts) -> Iterator[str]:
     yield (
         f"  {verb} in block {block.height}, led by {block.leader}, "
         f"signed in view {block.view} by {', '.join(block.signers)}"

@@ -102,7 +102,7 @@ def _list(location: str, form: str) -> None:
         print("", *map(printable, _lines(proposal)), sep="\n")
 
 
-def _lines(proposal: "Proposal") -> Iterator[str]:
+def _lines(proposal: Proposal) -> Iterator[str]:
     approvers = proposal.approved_by
     yield f"Proposal {proposal.id}: {proposal.change}"
     yield (

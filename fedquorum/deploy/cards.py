@@ -29,7 +29,7 @@ class CardSummary(Struct, frozen=True, forbid_unknown_fields=True):
     means: tuple[tuple[Mean, ...], ...]
 
     @classmethod
-    def of(cls, summary: Summary, description: Description) -> "CardSummary":
+    def of(cls, summary: Summary, description: Description) -> CardSummary:
         means = tuple(map(tuple, summary.means.tolist()))
         return cls(digest_of(description), tuple(summary.shares.tolist()), means)
 

@@ -52,7 +52,7 @@ class KeyFolder:
             raise InputError(f"{self.identity}: {error}") from None
 
     @classmethod
-    def create(cls, path: Path) -> "KeyFolder":
+    def create(cls, path: Path) -> KeyFolder:
         """Make the keys that are not there yet. None is ever replaced."""
         try:
             with suppress(FileExistsError):

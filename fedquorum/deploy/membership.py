@@ -57,7 +57,7 @@ class Membership(Ready):
     def own_budget(self) -> PrivacyBudget | None:
         return self.budget(self.index, self.keys.path / f"{self.run.spec.hash}.spent")
 
-    def in_present_epoch(self) -> "Membership":
+    def in_present_epoch(self) -> Membership:
         """As its chain has it now, and ready to vote if it validates."""
         self.run.follow()
         member = replace(self)

@@ -100,7 +100,7 @@ def _notice(parent: Connection, lock: Lock, text: str) -> None:
 def _run_child(
     member: Membership,
     life: Callable[[], None],
-    log: "_Log",
+    log: _Log,
     watcher: Watcher,
     receiver: Connection,
     sender: Connection,

@@ -16,7 +16,7 @@ Fingerprints = dict[str, str]
 """By what they are of, in words. They could confirm a guess of the data, so they stay private."""
 
 
-def fingerprints_of(task: "Task", devices: Mapping[int, str]) -> Fingerprints:
+def fingerprints_of(task: Task, devices: Mapping[int, str]) -> Fingerprints:
     """`devices` has their names."""
     return {"the kind of task": task.kind_in_words} | {
         f"the {part} of {name}": digest

@@ -22,7 +22,7 @@ class Schedule:
     steps: int
 
     @classmethod
-    def of(cls, samples: int, training: Training) -> "Schedule":
+    def of(cls, samples: int, training: Training) -> Schedule:
         return cls(samples, training.batch_size, training.steps_for(samples))
 
     @property

@@ -86,7 +86,7 @@ class TorchLearner:
         strategy: Strategy,
         device: int,
         frozen: bytes | None,
-        lender: "TorchLearner | None" = None,
+        lender: TorchLearner | None = None,
     ) -> None:
         if not lender:
             check_learning(config, task, strategy)
@@ -202,7 +202,7 @@ class TorchLearner:
             return None
         return self._plan(len(self._task.shard(self._device))).spending(assignment.trainings + 1)
 
-    def _plan(self, samples: int) -> "Plan":
+    def _plan(self, samples: int) -> Plan:
         from fedquorum.learning.private_training import Plan
 
         agreed, own = self._genesis.privacy, self._config.privacy.epsilon

@@ -101,7 +101,7 @@ class Plan:
     """In each round."""
 
     @classmethod
-    def of(cls, privacy: Privacy, training: Training, samples: int) -> "Plan":
+    def of(cls, privacy: Privacy, training: Training, samples: int) -> Plan:
         rate = min(1, privacy.batch_size / max(1, samples)) if privacy.batch_size else USUAL_RATE
         steps = training.steps or ceil((training.epochs or USUAL_EPOCHS) / rate)
         return cls(privacy, samples, max(1, round(rate * ONE)), steps)

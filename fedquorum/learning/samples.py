@@ -37,7 +37,7 @@ class Samples:
     """The most samples to pass through the model together, if their own size does not tell."""
 
     @classmethod
-    def of(cls, inputs: Tensor, targets: Tensor) -> "Samples":
+    def of(cls, inputs: Tensor, targets: Tensor) -> Samples:
         """Samples whose inputs are ready as they are."""
         return cls(fetch_from(inputs), torch.arange(len(inputs)), targets)
 
@@ -51,7 +51,7 @@ class Samples:
             return self.read(rows)
         return self.fetch(rows), self.targets.index_select(0, indices)
 
-    def with_targets(self, change: Callable[[Nest], Nest]) -> "Samples":
+    def with_targets(self, change: Callable[[Nest], Nest]) -> Samples:
         """The same inputs, with changed targets."""
         if (read := self.read) is None:
             return replace(self, targets=change(self.targets))
@@ -65,5 +65,5 @@ class Samples:
 
         return replace(self, read=read_changed)
 
-    def subset(self, indices: Tensor) -> "Samples":
+    def subset(self, indices: Tensor) -> Samples:
         return replace(self, rows=self.rows[indices], targets=self.targets[indices])

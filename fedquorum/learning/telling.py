@@ -86,7 +86,7 @@ class _Pair:
             if self.told in (None, kind.name) or (self.told == "next-token" and kind.position_axes):
                 yield replace(kind, output=self.output, target=self.target)
 
-    def as_called(self, kind: Kind) -> "tuple[bool, _Pair, Kind] | None":
+    def as_called(self, kind: Kind) -> tuple[bool, _Pair, Kind] | None:
         """The reading, if a criterion took the same labels; and whether it took the same scores."""
         if kind.classes and kind.axis:
             return self._as_called_on_classes(kind)
@@ -148,7 +148,7 @@ class _Pair:
             if axis == 2 and labels.shape == positions and scores.ndim == 3:
                 yield replace(kind, shifted=True)
 
-    def _as_called_on_classes(self, kind: Kind) -> "tuple[bool, _Pair, Kind] | None":
+    def _as_called_on_classes(self, kind: Kind) -> tuple[bool, _Pair, Kind] | None:
         for call in self.trial.calls(ON_CLASSES):
             if call.scores.shape[1:2] != (kind.width,):
                 continue

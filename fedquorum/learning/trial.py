@@ -88,7 +88,7 @@ class Trial:
         outputs = mapped(lambda each: substitute if each is scores else each, self.outputs)
         try:
             return float(self.loss(outputs, self.targets)) if self.loss else torch.nan
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             # The substitute is outside the range that this loss takes.
             return torch.nan
 

@@ -141,7 +141,7 @@ def _nest(file: TaskFile, call: str, value: Any) -> Nest:
         return getattr(value, "_make", tuple)(_nest(file, call, part) for part in value)
     try:
         return torch.from_numpy(np.require(value, requirements=("C", "W")))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise file.error(
             f"{call} must return {EXPECTED}, but its {type(value).__name__} is no array of "
             "numbers; give classes as 0, 1, 2..., and a function collate(samples) for text or for "

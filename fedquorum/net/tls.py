@@ -39,7 +39,7 @@ def certificate_in(text: bytes, address: str) -> str:
     try:
         certificate = x509.load_pem_x509_certificate(text)
         vouches = certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
-    except (ValueError, x509.ExtensionNotFound, x509.DuplicateExtension, x509.InvalidVersion):
+    except ValueError, x509.ExtensionNotFound, x509.DuplicateExtension, x509.InvalidVersion:
         raise ValueError("it holds no usable TLS certificate") from None
     if vouches or not certificate.subject == certificate.issuer == _name(address):
         raise ValueError(f"its TLS certificate is not one for {address} alone")

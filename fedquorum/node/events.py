@@ -82,7 +82,7 @@ class Settled(Entry, frozen=True):
     """Of the members, from the next round on, in words."""
 
     @classmethod
-    def of(cls, block: Block, after: ChainSpec) -> "Settled":
+    def of(cls, block: Block, after: ChainSpec) -> Settled:
         assert block.settlement
         standings = [outcome.standing for outcome in block.settlement.outcomes]
         selected = standings.count(Standing.SELECTED)
@@ -216,7 +216,7 @@ class EventReader:
                 self._offset += len(line)
                 try:
                     yield _decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
                     continue
             if len(line) == LONGEST_LINE:
                 raise InputError(f"{self._path} has a line of more than {LONGEST_LINE} bytes")

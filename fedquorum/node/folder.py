@@ -101,7 +101,7 @@ class RunFolder:
         description: Any,
         first_voters: Iterable[int] = (),
         files: Mapping[str, bytes] | None = None,
-    ) -> "RunFolder":
+    ) -> RunFolder:
         """Fill a folder that the caller has locked. `first_voters` have never voted in this run."""
         check_unused(path)
         (path / UNFINISHED).touch()

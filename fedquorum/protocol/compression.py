@@ -50,7 +50,7 @@ class Compressed:
     counters: NDArray[np.int64]
 
     @classmethod
-    def between(cls, start: Weights, end: Weights) -> "Compressed":
+    def between(cls, start: Weights, end: Weights) -> Compressed:
         codes = np.empty((-(-len(start.parameters) // BLOCK), BLOCK), np.int8)
         scales = np.empty(len(codes), np.float32)
         # What is not finite gives such a scale, and is refused for it.
@@ -67,7 +67,7 @@ class Compressed:
         return cls(codes, scales, end.statistics, end.counters)
 
     @classmethod
-    def from_blob(cls, blob: Blob, layout: Layout, use: Use = "codes") -> "Compressed":
+    def from_blob(cls, blob: Blob, layout: Layout, use: Use = "codes") -> Compressed:
         """It shares the blob's memory."""
         check_fields(vectors := vectors_in(blob), compressed_fields(layout, use))
         return cls(vectors.pop(use).reshape(-1, BLOCK), **vectors)

@@ -41,7 +41,7 @@ class Signed(Record, frozen=True):
     proof: bytes = b""
     """Unsigned material that the body is checked against, so that certificates can drop it."""
 
-    def bare(self) -> "Signed":
+    def bare(self) -> Signed:
         return replace(self, proof=b"") if self.proof else self
 
 

@@ -39,7 +39,7 @@ class UpdateHeader(Record, frozen=True):
     spending: Spending | None = None
 
     @classmethod
-    def of(cls, body: bytes) -> "UpdateHeader":
+    def of(cls, body: bytes) -> UpdateHeader:
         """One that was signed before an upgrade from format 1 is an array of five, and counts."""
         return decode(b"\x96" + body[1:] + encode(None) if body[:1] == b"\x95" else body, cls)
 

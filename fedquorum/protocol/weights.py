@@ -69,7 +69,7 @@ class Weights:
         return blob_of(vars(self))
 
     @classmethod
-    def from_blob(cls, blob: Blob) -> "Weights":
+    def from_blob(cls, blob: Blob) -> Weights:
         """It shares the blob's memory."""
         if (vectors := vectors_in(blob)).keys() != set(GROUPS):
             raise RuleError("it holds the wrong tensors")

@@ -122,7 +122,7 @@ def from_samples(samples: Floats, evaluations: int) -> Estimate:
 
 
 def _truncated_gains(
-    game: "_Remembered", orders: NDArray[np.intp], nobody: float, everybody: float, tolerance: float
+    game: _Remembered, orders: NDArray[np.intp], nobody: float, everybody: float, tolerance: float
 ) -> Floats:
     """Walk all orders side by side, so that the game is asked in batches."""
     gains = np.zeros(orders.shape)

@@ -28,7 +28,7 @@ class Workers:
     """The address of a Dask scheduler, whose workers are then used instead."""
 
     @classmethod
-    def local(cls) -> "Workers":
+    def local(cls) -> Workers:
         """One for each core that this process may use."""
         return cls(os.process_cpu_count() or 1)
 

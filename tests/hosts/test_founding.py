@@ -199,7 +199,7 @@ def test_mosquitto_admits_members_only_and_over_tls(parties, tmp_path):
                 with context.wrap_socket(plain) if context else plain as connection:
                     connection.sendall(connect(member.key.address, "any"))
                     return connection.recv(4) == ACCEPTED
-            except (ssl.SSLError, ConnectionError):
+            except ssl.SSLError, ConnectionError:
                 return False
 
     with mosquitto(folder, (folder / "genesis/mosquitto/validator-0.conf").read_text(), port):

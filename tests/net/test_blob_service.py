@@ -4,13 +4,13 @@ import asyncio
 import math
 import os
 import time
+from compression import zstd
 from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compression import zstd
 
 from fedquorum.net import tls
 from fedquorum.net.access import Access

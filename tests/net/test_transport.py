@@ -116,7 +116,7 @@ async def test_a_lying_broker_is_left_and_no_socket_leaks(answers):
                 await reader.read(4096)
                 writer.write(answer)
             await reader.read()
-        except (ConnectionError, asyncio.CancelledError):
+        except ConnectionError, asyncio.CancelledError:
             pass
         left.append(writer.close())
 

@@ -30,7 +30,7 @@ class Keyring(msgspec.Struct, frozen=True):
     fingerprints: Fingerprints
 
     @classmethod
-    def of(cls, run: RunFolder) -> "Keyring":
+    def of(cls, run: RunFolder) -> Keyring:
         state, file = user_state_path("fedquorum"), run.path / FILE
         if not file.exists():
             return cls._of_format_1(run.spec, state / "runs" / run.spec.hash)
@@ -46,7 +46,7 @@ class Keyring(msgspec.Struct, frozen=True):
         return keyring
 
     @classmethod
-    def _of_format_1(cls, spec: ChainSpec, folder: Path) -> "Keyring":
+    def _of_format_1(cls, spec: ChainSpec, folder: Path) -> Keyring:
         if not folder.is_dir():
             raise InputError(
                 f"the keys of this run are not in its {FILE} or in {folder}; "

@@ -46,7 +46,7 @@ def run_live(
     path: Path,
     watcher: Watcher,
     resume: bool = False,
-    launcher: "type[Launcher] | None" = None,
+    launcher: type[Launcher] | None = None,
     genesis_of: GenesisOf = local_genesis,
 ) -> RunFolder:
     """Run to the last round, or raise. No process outlives the call."""

@@ -50,7 +50,7 @@ class Sheet:
         texts, codes = self.coded(column)
         return texts[int(codes[row])]
 
-    def select(self, kept: NDArray[np.bool_]) -> "Sheet":
+    def select(self, kept: NDArray[np.bool_]) -> Sheet:
         columns = {name: _select(cells, kept) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[kept])
 

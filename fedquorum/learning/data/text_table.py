@@ -62,7 +62,7 @@ def read_text_table(path: Path, expected: Expected) -> Sheet:
     )
 
 
-def _blocks(file: TextIO, path: Path, layout: Layout, lines: "array[int]") -> Iterator[list[str]]:
+def _blocks(file: TextIO, path: Path, layout: Layout, lines: array[int]) -> Iterator[list[str]]:
     """The cells of several rows at a time, in one list. Each row's line is added to `lines`."""
     file.seek(0)
     reader = reader_of(islice(file, layout.lines_above, None), layout.delimiter, strict=True)

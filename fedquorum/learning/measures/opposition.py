@@ -38,7 +38,7 @@ class Outputs:
         self._rows.append(rows[::step].clone())
         self._labels.append(labels[::step])
 
-    def move_to(self, other: "Outputs") -> tuple[float, float]:
+    def move_to(self, other: Outputs) -> tuple[float, float]:
         """The length of the change, and of its part that points towards the targets."""
         if not self._rows:
             return 0.0, 0.0

@@ -29,7 +29,7 @@ QUIET_FAILURES = 3
 class Progress:
     """Of one transfer, for any thread to read."""
 
-    def __init__(self, after: "Progress | None" = None) -> None:
+    def __init__(self, after: Progress | None = None) -> None:
         self.partial: PartialBlob | None = after.partial if after else None
         self.sent = 0
 

@@ -5,9 +5,9 @@ their place in a float.
 """
 
 from asyncio import IncompleteReadError
+from compression.zstd import DecompressionParameter, ZstdCompressor, ZstdDecompressor, ZstdError
 
 from aiohttp import StreamReader
-from compression.zstd import DecompressionParameter, ZstdCompressor, ZstdDecompressor, ZstdError
 
 ENCODING = "zstd-planes"
 # A transfer's progress shows only in whole pieces, so a slow link needs small ones.
@@ -34,7 +34,7 @@ async def read_packed(body: StreamReader) -> bytes:
             return b""
         frame = await body.readexactly(length)
         planes = ZstdDecompressor(options=_WINDOW).decompress(frame, PACKED_BYTES)
-    except (IncompleteReadError, ZstdError):
+    except IncompleteReadError, ZstdError:
         return b""
     piece, start = bytearray(len(planes)), 0
     for at in range(PLANES):

@@ -15,7 +15,7 @@ class Preset:
     invites_half: bool = False
     """For methods that consist in choosing whom to invite. The others invite everybody."""
 
-    def but(self, **changes: Any) -> "Preset":
+    def but(self, **changes: Any) -> Preset:
         """A copy with some parts or rules replaced."""
         parts = {key: changes.pop(key) for key in Parts.__struct_fields__ if key in changes}
         return replace(

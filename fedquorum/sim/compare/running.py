@@ -53,7 +53,7 @@ def _saved(path: Path) -> Result | None:
     """A result that is missing or damaged is played again."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=Result)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return None
 
 

@@ -59,7 +59,7 @@ class Mutator:
     def _signed_again(self, fields: Fields) -> Fields:
         try:
             message = msgspec.convert(fields, Signed, builtin_types=(bytes,))
-        except (msgspec.ValidationError, TypeError):
+        except msgspec.ValidationError, TypeError:
             return fields
         if message.sender != self._signer.index:
             return fields
@@ -126,7 +126,7 @@ def _nest_in(content: bytes) -> Any:
     """The list or map that these bytes encode, if they do."""
     try:
         value = msgspec.msgpack.decode(content)
-    except (msgspec.DecodeError, UnicodeDecodeError, TypeError):
+    except msgspec.DecodeError, UnicodeDecodeError, TypeError:
         return None
     return value if isinstance(value, list | dict) else None
 

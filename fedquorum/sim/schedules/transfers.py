@@ -15,7 +15,7 @@ class Passage(NamedTuple):
 class VirtualTransfer:
     """Its bytes flow evenly, from `begin` on."""
 
-    def __init__(self, now: Callable[[], float], after: "VirtualTransfer | None" = None) -> None:
+    def __init__(self, now: Callable[[], float], after: VirtualTransfer | None = None) -> None:
         self._now = now
         self.first_byte: int = after.moved if after else 0
         self.is_spoilt: bool = bool(after and after.is_spoilt)

@@ -50,26 +50,26 @@ class Conditions:
     """A perfect network and disk. Subclasses spoil them, and watch."""
 
     def delays(
-        self, sender: "VirtualHost", receiver: "VirtualHost", message: Signed
+        self, sender: VirtualHost, receiver: VirtualHost, message: Signed
     ) -> Iterable[float]:
         """One delay for each copy that arrives."""
         return (LATENCY,)
 
-    def passage(self, sender: "VirtualHost", receiver: "VirtualHost", size: int) -> Passage:
+    def passage(self, sender: VirtualHost, receiver: VirtualHost, size: int) -> Passage:
         """Of so many bytes of a blob."""
         return Passage(2 * LATENCY)
 
-    def job_seconds(self, host: "VirtualHost") -> float:
+    def job_seconds(self, host: VirtualHost) -> float:
         return JOB_SECONDS
 
-    def write(self, host: "VirtualHost", action: Callable[[], None]) -> None:
+    def write(self, host: VirtualHost, action: Callable[[], None]) -> None:
         action()
 
-    def sent(self, host: "VirtualHost", message: Signed, data: bytes) -> Iterable[bytes]:
+    def sent(self, host: VirtualHost, message: Signed, data: bytes) -> Iterable[bytes]:
         """What goes out in the message's place."""
         return (data,)
 
-    def logged(self, host: "VirtualHost", event: Event) -> None: ...
+    def logged(self, host: VirtualHost, event: Event) -> None: ...
 
 
 class World:
@@ -95,7 +95,7 @@ class World:
     def later(self, delay: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), action))
 
-    def audience(self, to: Audience | int) -> list["VirtualHost"]:
+    def audience(self, to: Audience | int) -> list[VirtualHost]:
         if isinstance(to, int):
             return [host for host in self.hosts if host.index == to]
         if to is Audience.EVERYONE:
@@ -282,7 +282,7 @@ class VirtualHost:
             self._attempt(take)
         return service is self.service
 
-    def _reach(self, member: int) -> "tuple[VirtualHost, Service | None]":
+    def _reach(self, member: int) -> tuple[VirtualHost, Service | None]:
         """Twins answer in turn."""
         address = self.spec.genesis.members[member].address
         twins = [host for host in self.world.audience(member) if host.key.address == address]
