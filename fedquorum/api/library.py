@@ -75,7 +75,7 @@ def compare(
     scheduler: str | None = None,
     out: Location | None = None,
     by_site: bool = False,
-) -> DataFrame:
+) -> "DataFrame":
     """Run strategies x scenarios x seeds: a row for each scenario and strategy.
 
     With `by_site`, each of those has a row for each site.
@@ -109,7 +109,7 @@ def compare(
 @reporting()
 def history(
     location: Location, *, device: str | int | None = None, round: int | None = None
-) -> DataFrame:
+) -> "DataFrame":
     """Scores, weights and shares from a run folder or a URL: a row for each round and device."""
     from pandas import DataFrame
 
@@ -118,7 +118,7 @@ def history(
 
 
 @reporting()
-def contributions(location: Location, *, budget: float | str | None = None) -> DataFrame:
+def contributions(location: Location, *, budget: float | str | None = None) -> "DataFrame":
     """Each device's part of all the weight that was given and, as `amount`, of the budget."""
     from pandas import DataFrame
 
@@ -159,7 +159,7 @@ def export(folder: Location, to: Location, *, round: int | Literal["best"] | Non
 
 def predict(
     folder: Location, data: Any, *, round: int | str | None = None, task: Location | None = None
-) -> DataFrame:
+) -> "DataFrame":
     """Apply a run's model to a path, a DataFrame or an array: a row for each input.
 
     For a run with a task file, `task` is your own copy of it.
@@ -251,7 +251,7 @@ def run_node(
 
 
 @reporting()
-def members(location: Location = "run") -> DataFrame:
+def members(location: Location = "run") -> "DataFrame":
     """Who is or was a member, from a run folder or a URL."""
     from pandas import DataFrame
 

@@ -1,8 +1,10 @@
 """Hand a batch's inputs to a model in the way that its `forward` takes them."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from inspect import Parameter
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -14,9 +16,14 @@ TENSOR_NAMES = ("x", "input")
 """What PyTorch's and torchvision's own models call the one tensor that they take."""
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A user's annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def caller(model: nn.Module) -> Callable[[Nest], Nest]:
     """A dict goes in by name and a tuple in order, unless `forward` takes either whole."""
-    given = inspect.signature(model.forward).parameters.values()
+    given = signature_of(model.forward).parameters.values()
     kinds = {parameter.kind for parameter in given}
     named = [each for each in given if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     names = {each.name for each in named}

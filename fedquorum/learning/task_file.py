@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import inspect
 import random
 import re
 import sys
@@ -18,6 +17,7 @@ import torch
 from torch import nn
 
 from fedquorum.errors import InputError
+from fedquorum.learning.calling import signature_of
 from fedquorum.learning.data.source import NOTES
 
 MODULE = "fedquorum_task"
@@ -63,7 +63,7 @@ class TaskFile:
     functions: Mapping[str, Callable[..., Any]]
 
     def takes(self, name: str, argument: str) -> bool:
-        return argument in inspect.signature(self.functions[name]).parameters
+        return argument in signature_of(self.functions[name]).parameters
 
     def call(self, name: str, **offered: object) -> Any:
         taken = {key: value for key, value in offered.items() if self.takes(name, key)}
@@ -151,10 +151,8 @@ def _check_signature(file: TaskFile, name: str) -> None:
     try:
         if name in PASSED:
             steps = {"steps": 1} if name == "scheduler" and file.takes(name, "steps") else {}
-            inspect.signature(function).bind(*arguments, **steps)
+            signature_of(function).bind(*arguments, **steps)
         else:
-            inspect.signature(function).bind(
-                **{key: key for key in arguments if file.takes(name, key)}
-            )
+            signature_of(function).bind(**{key: key for key in arguments if file.takes(name, key)})
     except TypeError as error:
         raise file.error(f"{name}() has the wrong arguments ({error}); write {expected}") from None

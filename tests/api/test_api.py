@@ -205,3 +205,9 @@ def test_an_interrupt_leaves_no_process(tmp_path, monkeypatch):
     assert len(started) >= 3
     assert not any(process.is_running() for process in started)
     assert fedquorum.history(tmp_path / "run", round=1).weight.sum() == pytest.approx(1)
+
+
+def test_signatures_can_be_inspected():
+    functions = [each for each in vars(library).values() if inspect.isfunction(each)]
+    public = [each for each in functions if each.__name__ in fedquorum.__all__]
+    assert "DataFrame" in {inspect.signature(each).return_annotation for each in public}

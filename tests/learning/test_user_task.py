@@ -222,3 +222,14 @@ def test_the_fine_tuning_example_trains_only_its_last_layer(tmp_path, monkeypatc
     }
     assert changed == {"fc.weight", "fc.bias"}
     assert layout_of(model).length("parameters") == 2 * 513
+
+
+def test_annotations_may_name_what_is_not_imported(load):
+    own = """
+class Net(nn.Linear):
+    def forward(self, x: Rows) -> Scores: return super().forward(x)
+def model(features: Count) -> Module: return Net(features, 2)
+def loss(outputs: Scores, targets: Labels): return nn.functional.cross_entropy(outputs, targets)
+"""
+    task = load(DATA + own)
+    assert score(task, trained(task)) > 0.9
