@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -189,25 +190,36 @@ def test_the_explorer_follows_a_run_keeps_the_readers_place_and_sees_it_replaced
         page.shows("#findings", "Verified: no fault in 1 of 1 rounds")
 
 
-def following(chromium, process):
-    return Page(
-        chromium, re.search(r"Watch it at (\S+);", commands.read_until(process, "Watch it"))[1]
-    )
+# On a busy machine, a short run could end before the browser has loaded its page.
+UNTIL_WATCHED = """
+import pathlib, time
+from fedquorum.deploy.local.launcher import Launcher
+def run(*given, run=Launcher.run):
+    while not pathlib.Path({flag!r}).exists():
+        time.sleep(0.05)
+    run(*given)
+Launcher.run = run
+"""
+
+
+@contextmanager
+def followed(chromium, folder, *words):
+    """A live run and its open page."""
+    flag = folder / "watched"
+    prelude = UNTIL_WATCHED.format(flag=str(flag))
+    with commands.started("run", *words, f"--out={folder}/run", prelude=prelude) as process:
+        address = re.search(r"Watch it at (\S+);", commands.read_until(process, "Watch it"))[1]
+        page = Page(chromium, address)
+        page.shows("#status", "Running")
+        flag.touch()
+        yield process, page
 
 
 @pytest.mark.long
 def test_a_live_runs_page_gets_the_last_round_and_works_after_the_end(chromium, tmp_path):
     faults = '--set=faults=[{kind="wipe",node=4,round=3},{kind="false-attestation",node=1}]'
-    with commands.started(
-        "run",
-        "--nodes=5",
-        "--rounds=6",
-        "--set=resources.compute_pool=9000",
-        faults,
-        f"--out={tmp_path}/run",
-    ) as process:
-        page = following(chromium, process)
-        page.shows("#status", "Running")
+    words = "--nodes=5", "--rounds=6", "--set=resources.compute_pool=9000", faults
+    with followed(chromium, tmp_path, *words) as (process, page):
         page.evaluate("location.hash = 'page=health&round=1&device=node-0'")
         page.shows("#inspector", "node-0 in round 1")
         output = commands.finish(process)
@@ -232,10 +244,8 @@ def test_a_live_runs_page_gets_the_last_round_and_works_after_the_end(chromium, 
 @pytest.mark.long
 def test_a_run_that_fails_says_why_on_its_page_and_in_its_report(chromium, tmp_path):
     faults = '--set=faults=[{kind="crash",node=0,round=3},{kind="crash",node=1,round=3}]'
-    with commands.started(
-        "run", "--set=resources.compute_pool=3000", faults, f"--out={tmp_path}/run"
-    ) as process:
-        page = following(chromium, process)
+    words = "--set=resources.compute_pool=3000", faults
+    with followed(chromium, tmp_path, *words) as (process, page):
         commands.finish(process, 1)
     for address in (None, fedquorum.report(tmp_path / "run").as_uri()):
         page = Page(chromium, address) if address else page
