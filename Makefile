@@ -4,7 +4,7 @@ LOCK := --constraint requirements.lock
 # A file's tests share fixtures and ports, so they stay in one process.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test test-long lint wheel schedules fuzz peers lock
+.PHONY: run test test-long test-gpu lint wheel schedules fuzz peers lock
 
 run: .venv/installed
 	$(BIN)/fedquorum run examples/demo.toml
@@ -14,6 +14,9 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(PYTEST) -m long
+
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest tests/gpu.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
