@@ -6,7 +6,7 @@ Each command is a process of its own, since one that has opened CUDA cannot fork
 import pytest
 
 from fedquorum.node.events import Evaluated
-from tests.support.commands import events_of, fedquorum, model_hashes
+from tests.support.commands import events_of, finish, model_hashes, started
 
 CUDA = "--set=training.device=cuda"
 RECURRENT = """
@@ -29,6 +29,11 @@ from torch import nn
 def model(): return nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(64, 10))
 loss = nn.CrossEntropyLoss(weight=torch.linspace(1, 2, 10))
 """
+
+
+def fedquorum(*words):
+    with started(*words) as process:
+        finish(process)
 
 
 def accuracy(path):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain
 
 import pytest
 from msgspec import defstruct
@@ -133,6 +134,10 @@ def unbounded_claim(patch):
     patch.setattr(Consensus, "_claim_of", lambda self, change: decode(change.body, loose))
 
 
+# The search starts where it last succeeded, to save time.
+FIRST_SEEDS = {small_quorum: 198, votes_before_storage: 112, any_encoding: 62, unbounded_claim: 222}
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -150,7 +155,8 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
     # Its cache would keep the bug out of this test, or let it into the next.
     monkeypatch.setattr(schedule, "toy_run", toy_run.__wrapped__)
     plant(monkeypatch)
-    for seed in range(1000):
+    first = FIRST_SEEDS.get(plant, 0)
+    for seed in chain(range(first, 1000), range(first)):
         try:
             Schedule(seed, validators=4).play()
         except ViolationError as violation:

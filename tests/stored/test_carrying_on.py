@@ -1,12 +1,7 @@
 """Runs, keys, cards and geneses of earlier releases go on, and keep their past."""
 
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import tempfile
-from contextlib import ExitStack, chdir, suppress
+from contextlib import ExitStack, chdir
 from itertools import pairwise
 
 import pytest
@@ -15,6 +10,7 @@ from fedquorum.node.folder import RunFolder
 from tests.stored import questions
 from tests.stored.archive import ANSWERS, RECORDED, assert_as_recorded
 from tests.support.commands import blocks_of
+from tests.support.hosts import Command
 
 PATIENCE = 150
 VALIDATORS = ["north", "east", "south", "west"]
@@ -25,31 +21,11 @@ PRESETS = [name.split("/")[0] for name in ANSWERS["reading"] if name.startswith(
 def call_in_each(folders, *words):
     """Run the command in all the folders at once, as real processes."""
     with ExitStack() as stack:
-        started = []
-        for folder in folders:
-            log = stack.enter_context(tempfile.TemporaryFile("w+"))
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fedquorum", *words],
-                cwd=folder,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-            stack.callback(end, process)
-            started.append((process, log))
-        with suppress(subprocess.TimeoutExpired):
-            for process, _ in started:
-                process.wait(PATIENCE)
-        for _, log in started:
-            log.seek(0)
-        statuses = [process.poll() for process, _ in started]
-        assert statuses == [0] * len(folders), "\n".join(log.read() for _, log in started)
-
-
-def end(process):
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+        commands = [Command(folder, *words) for folder in folders]
+        for command in commands:
+            stack.callback(command.kill)
+        for command in commands:
+            command.finish(seconds=PATIENCE)
 
 
 def furthest(case):

@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 from fedquorum.node.events import EventReader
 from fedquorum.node.folder import RunFolder
+from tests.support.hosts import Command
 
 # Short waits, so that a test notices a dead node quickly.
 IMPATIENT = ("--set=network.silence=2", "--set=network.view_timeout=1")
@@ -35,8 +38,18 @@ def started(*words, prelude=""):
 
 
 def fedquorum(*words, status=0, prelude=""):
-    with started(*words, prelude=prelude) as process:
-        return finish(process, status)
+    """Without a prelude it is forked from a process that has PyTorch, which saves seconds."""
+    if prelude:
+        with started(*words, prelude=prelude) as process:
+            return finish(process, status)
+    with tempfile.TemporaryDirectory() as logs:
+        command = Command(Path.cwd(), *words, logs=Path(logs))
+        try:
+            command.process.join()
+        finally:
+            command.kill()
+        assert command.process.exitcode == status, command.output()
+        return command.output()
 
 
 def finish(process, status=0):

@@ -23,7 +23,7 @@ QUICK_NETWORK = "silence = 2\nview_timeout = 1\nlinger = 10\n"
 # One clean process imports PyTorch, and every command is forked from it.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["fedquorum.deploy.party", "fedquorum.deploy.local.launcher", "pytest"]
+    ["fedquorum.deploy.party", "fedquorum.sim.faults", "fedquorum.sim.simulation", "pytest"]
 )
 
 
@@ -47,8 +47,10 @@ def free_ports(count):
     return ports
 
 
-def _run_command(folder, words, log):
+def _run_command(folder, words, log, variables):
     os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
@@ -58,10 +60,11 @@ def _run_command(folder, words, log):
 class Command:
     """`fedquorum WORDS`, running in the background."""
 
-    def __init__(self, folder, *words):
-        self._log = folder / f"{time.monotonic_ns()}.log"
+    def __init__(self, folder, *words, logs=None):
+        self._log = (logs or folder) / f"{time.monotonic_ns()}.log"
         self._log.touch()
-        self.process = _forks.Process(target=_run_command, args=(folder, words, self._log))
+        given = folder, [*map(str, words)], self._log, dict(os.environ)
+        self.process = _forks.Process(target=_run_command, args=given)
         self.process.start()
 
     def output(self):
@@ -71,8 +74,8 @@ class Command:
         wait_for(lambda: not self.process.is_alive() or text in self.output(), self.output)
         assert text in self.output()
 
-    def finish(self, status=0):
-        self.process.join(PATIENCE)
+    def finish(self, status=0, seconds=PATIENCE):
+        self.process.join(seconds)
         assert self.process.exitcode == status, self.output()
         assert "Traceback" not in self.output()
         return self.output()
