@@ -1,6 +1,8 @@
 """The fault simulator finds nothing in the real code, and finds each planted bug."""
 
 import re
+import subprocess
+import sys
 from collections import Counter
 from itertools import chain
 
@@ -43,6 +45,12 @@ def test_a_vetoed_only_round_does_not_end_a_run_that_is_to_get_more():
     tally = Schedule(37393).play()
     assert tally["vetoes"]
     assert tally["amendments"]
+
+
+def test_the_command_plays_schedules_in_several_processes():
+    words = [sys.executable, "-m", "fedquorum.sim.schedules", "--count=4", "--processes=2"]
+    output = subprocess.check_output(words, text=True, timeout=60)
+    assert re.search(r"^4 schedules in \d+ s, 0 failed$", output, re.MULTILINE)
 
 
 def test_one_seed_gives_one_schedule():

@@ -32,7 +32,8 @@ def main() -> int:
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals: Counter[str] = Counter()
     failures, start = 0, time.monotonic()
-    with multiprocessing.Pool(arguments.processes) as pool:
+    # Only a forked worker can find `play` in a package's `__main__`.
+    with multiprocessing.get_context("fork").Pool(arguments.processes) as pool:
         for done, (tally, failure) in enumerate(pool.imap(play, seeds, chunksize=20), 1):
             totals += tally
             if failure:
