@@ -1,7 +1,6 @@
 """Run many schedules: `python -m fedquorum.sim.schedules --count 100000`."""
 
 import gc
-import multiprocessing
 import os
 import sys
 import time
@@ -9,8 +8,11 @@ from argparse import ArgumentParser
 from collections import Counter
 
 from fedquorum.sim.schedules.schedule import Schedule
+from fedquorum.sim.workers import fork_pool
 
 PROGRESS_EVERY = 1000
+# Enough that one slow schedule leaves no worker idle.
+QUEUED = 1000
 
 
 def play(seed: int) -> tuple[Counter[str], str | None]:
@@ -32,9 +34,8 @@ def main() -> int:
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals: Counter[str] = Counter()
     failures, start = 0, time.monotonic()
-    # Only a forked worker can find `play` in a package's `__main__`.
-    with multiprocessing.get_context("fork").Pool(arguments.processes) as pool:
-        for done, (tally, failure) in enumerate(pool.imap(play, seeds, chunksize=20), 1):
+    with fork_pool(arguments.processes) as pool:
+        for done, (tally, failure) in enumerate(pool.map(play, seeds, buffersize=QUEUED), 1):
             totals += tally
             if failure:
                 failures += 1
