@@ -126,6 +126,12 @@ def test_a_mutated_body_is_refused_or_is_the_one_encoding_of_its_record(kind):
     assert 5 < accepted < 195
 
 
+def test_a_body_that_spells_a_map_with_numbers_as_keys_can_be_mutated(script):
+    data = encode(sign(script, body=b"\x82\x01\x02\x03\x04"))
+    mutator = Mutator(script.hosts[0].signer, random.Random(0))
+    assert len({mutator.mutated(data) for _ in range(200)}) > 20
+
+
 @pytest.mark.long
 def test_coverage_guided_fuzzing_finds_nothing(tmp_path):
     pytest.importorskip("atheris")

@@ -126,6 +126,8 @@ def _nest_in(content: bytes) -> Any:
     """The list or map that these bytes encode, if they do."""
     try:
         value = msgspec.msgpack.decode(content)
+        # Random bytes may spell a map whose keys are no strings, which cannot be written again.
+        encode(value)
     except msgspec.DecodeError, UnicodeDecodeError, TypeError:
         return None
     return value if isinstance(value, list | dict) else None
