@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support.hosts import Command
@@ -6,12 +8,5 @@ from tests.support.hosts import Command
 @pytest.fixture
 def start():
     """Starts commands, and ends those that are left."""
-    commands = []
-
-    def start_command(folder, *words):
-        commands.append(Command(folder, *map(str, words)))
-        return commands[-1]
-
-    yield start_command
-    for command in commands:
-        command.kill()
+    with ExitStack() as stack:
+        yield lambda folder, *words: stack.enter_context(Command(folder, *words))

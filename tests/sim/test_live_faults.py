@@ -146,7 +146,8 @@ def test_training_that_outlasts_the_keep_alive_loses_no_connection(tmp_path):
     )
     words = ["--nodes=2", "--rounds=1", f"--set=task={tmp_path}/task.py", "--set=training.steps=1"]
     words += ["--set=network.silence=3", "--set=strategy=fedavg", "--out", tmp_path / "run"]
-    output = fedquorum("run", *words, prelude=prelude)
+    with started("run", *words, prelude=prelude) as process:
+        output = finish(process)
     assert "updates 2 in, 0 missing" in output
     assert output.count("<connect>") == 4
     assert not events_of(tmp_path / "run", 0, Silent)

@@ -21,9 +21,7 @@ PRESETS = [name.split("/")[0] for name in ANSWERS["reading"] if name.startswith(
 def call_in_each(folders, *words):
     """Run the command in all the folders at once, as real processes."""
     with ExitStack() as stack:
-        commands = [Command(folder, *words) for folder in folders]
-        for command in commands:
-            stack.callback(command.kill)
+        commands = [stack.enter_context(Command(folder, *words)) for folder in folders]
         for command in commands:
             command.finish(seconds=PATIENCE)
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,17 +36,10 @@ def started(*words, prelude=""):
         process.communicate()
 
 
-def fedquorum(*words, status=0, prelude=""):
-    """Without a prelude it is forked from a process that has PyTorch, which saves seconds."""
-    if prelude:
-        with started(*words, prelude=prelude) as process:
-            return finish(process, status)
-    with tempfile.TemporaryDirectory() as logs:
-        command = Command(Path.cwd(), *words, logs=Path(logs))
-        try:
-            command.process.join()
-        finally:
-            command.kill()
+def fedquorum(*words, status=0):
+    """It is forked from a process that has PyTorch, which saves seconds."""
+    with Command(Path.cwd(), *words) as command:
+        command.process.join()
         assert command.process.exitcode == status, command.output()
         return command.output()
 

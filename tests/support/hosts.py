@@ -7,8 +7,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -60,12 +62,20 @@ def _run_command(folder, words, log, variables):
 class Command:
     """`fedquorum WORDS`, running in the background."""
 
-    def __init__(self, folder, *words, logs=None):
-        self._log = (logs or folder) / f"{time.monotonic_ns()}.log"
+    def __init__(self, folder, *words):
+        self._logs = tempfile.TemporaryDirectory()
+        self._log = Path(self._logs.name, "output")
         self._log.touch()
         given = folder, [*map(str, words)], self._log, dict(os.environ)
         self.process = _forks.Process(target=_run_command, args=given)
         self.process.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._logs.cleanup()
 
     def output(self):
         return self._log.read_text()
