@@ -117,6 +117,17 @@ play() {
             python $HERE/truth.py $ROBUSTNESS $SEEDS nodes=5 rounds=10 training.steps=25 $data
         done
         python $HERE/truth.py $HERE/heart.toml $SEEDS "data.paths=$(hospitals)" ;;
+    alike)
+        for data in data.name=digits "data.path=$MNIST" "data.name=fashion-mnist data.path=$FASHION"; do
+            python $HERE/alike.py $ROBUSTNESS $SEEDS $data
+        done
+        for data in "data.path=$MNIST" "data.name=fashion-mnist data.path=$FASHION"; do
+            python $HERE/alike.py $ROBUSTNESS $SEEDS $data model.name=cnn rounds=10 training.steps=20
+        done ;;
+    regression)
+        compare regression --set data.name=csv --set data.target=-1 --set data.kind=regression \
+            --set data.path="${WINE:?name the file of the white wine table}" --nodes 4 --rounds 10 $EACH \
+            --strategies quorum,fedavg-honest --scenarios plain,scaled,turncoat ;;
     cost)
         mnist cost $ROBUSTNESS --strategies quorum,gated $EACH ;;
     cnn)
@@ -172,9 +183,9 @@ play() {
     esac
 }
 
-[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest heart text short-steps truth cost cnn \
-    cnn-backdoors presets survivors runner-up grading grading-skews grading-reading tv-fedavg \
-    tv-fedavg-skews fedtsv fedtsv-cifar10
+[ $# -gt 0 ] || set -- poisoning backdoors adaptive honest alike heart regression text \
+    short-steps truth cost cnn cnn-backdoors presets survivors runner-up grading grading-skews \
+    grading-reading tv-fedavg tv-fedavg-skews fedtsv fedtsv-cifar10
 for wanted in "$@"; do
     play "$wanted"
 done
