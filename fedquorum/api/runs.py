@@ -1,6 +1,5 @@
 """`run` and `simulate`."""
 
-import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,8 +66,7 @@ def showing_progress(folder: Path, to_resume: str = "see --resume") -> Iterator[
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Searching PyTorch's objects for garbage takes half a second at each end of a run."""
-    atexit.register(gc.freeze)
+    """Searching PyTorch's objects for garbage takes half a second while it loads."""
     gc.disable()
     try:
         yield

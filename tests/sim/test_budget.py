@@ -1,6 +1,8 @@
 """A privacy budget over a whole run: on the chain, in the scores, and never overspent."""
 
 import shutil
+import subprocess
+import sys
 from itertools import count
 
 import pytest
@@ -71,3 +73,10 @@ def test_no_crash_lost_store_or_resume_overspends(tmp_path):
     assert "node-0's update: it trains no more, as its privacy budget is spent" in output
     assert fedquorum.history(tmp_path / "run").epsilon.max() <= 4
     assert not commands.events_of(tmp_path / "run", 0, Evidence)
+
+
+def test_nothing_complains_when_the_interpreter_exits(tmp_path):
+    # Opacus loads extension modules that report any object of theirs that outlives Python.
+    words = ["simulate", "--rounds=1", "--set=privacy.epsilon=4", f"--out={tmp_path}/run"]
+    ended = subprocess.run([sys.executable, "-m", "fedquorum", *words], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
