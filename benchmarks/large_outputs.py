@@ -15,6 +15,8 @@ from pathlib import Path
 
 from measuring import print_row
 
+from fedquorum.api.torch_setup import prepare_torch
+
 COMMON = """
 import torch
 from torch import nn
@@ -79,6 +81,7 @@ def measure(name: str, samples: int) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
+        prepare_torch(wants_gpu=False)
         measure(sys.argv[1], int(sys.argv[2]))
     else:
         print_row("task", "samples", "testing, s", "measuring an update, s", "added memory, MB")

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedquorum.learning.kind import plain_kind
+from fedquorum.learning.measures.opposition import OUTPUTS_PER_PIECE, Outputs
 from fedquorum.learning.measures.responses import Responses, commonest_classes
 from fedquorum.learning.samples import Samples
 from fedquorum.learning.state import write_weights
@@ -84,6 +85,13 @@ def test_responses_added_up_in_parts_are_those_of_the_whole(classes):
     standard = (centred - centred.mean(0)) / centred.std(0, correction=0)
     expected = (standard.view(20, 3, 3).sum(0) / 22).fill_diagonal_(0)
     torch.testing.assert_close(responses.wrong().float(), expected)
+
+
+def test_only_a_sample_of_a_masks_positions_stays_in_memory():
+    outputs, positions = Outputs(plain_kind(8, True)), 1 << 19
+    outputs.add(torch.zeros(positions, 8), torch.zeros(positions, dtype=torch.int64))
+    for kept in (*outputs._rows, *outputs._labels):
+        assert kept.untyped_storage().nbytes() <= 4 * OUTPUTS_PER_PIECE
 
 
 def test_a_grading_summary_holds_no_sample():

@@ -35,8 +35,9 @@ class Outputs:
 
     def add(self, rows: Tensor, labels: Tensor) -> None:
         step = 1 + rows.numel() // OUTPUTS_PER_PIECE
+        # A view would keep all the others in memory.
         self._rows.append(rows[::step].clone())
-        self._labels.append(labels[::step])
+        self._labels.append(labels[::step].clone())
 
     def move_to(self, other: Outputs) -> tuple[float, float]:
         """The length of the change, and of its part that points towards the targets."""

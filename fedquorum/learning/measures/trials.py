@@ -78,7 +78,8 @@ class _Chances:
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
         chances = logits.softmax(1)
-        self._sums.index_add_(1, labels, torch.stack([chances, chances.square()]))
+        self._sums[0].index_add_(0, labels, chances)
+        self._sums[1].index_add_(0, labels, chances.square_())
         self._counts += labels.bincount(minlength=len(self._counts))
 
     def inversion(self) -> float:
