@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 from measuring import print_row
+from scipy.optimize import nnls
 
 HELD_OUT = ((250, 4), (30, 7))
 
@@ -28,7 +28,8 @@ def main(path: str) -> None:
     factors = {}
     for name, of in terms.items():
         rows = [of(*size_of(run)) for run in fitted]
-        factors[name] = np.linalg.lstsq(rows, [run[name] for run in fitted])[0]
+        # No part of a round can cost less than nothing, however the timings scatter.
+        factors[name] = nnls(rows, [run[name] for run in fitted])[0]
         print_row(name, *(f"{factor:.6g}" for factor in factors[name]))
     print_row("devices", "validators", "figure", "model", "measured")
     for run in runs:

@@ -1,4 +1,4 @@
-"""Time and peak memory of reading a table, against pandas.read_csv on the same file.
+"""Time and peak memory of reading a table, against pandas.read_csv, and of `predict` on it.
 
 python benchmarks/tables.py [ROWS]
 
@@ -7,7 +7,9 @@ process of its own. Memory is the rise of the peak resident size after the impor
 """
 
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas
+from measuring import FEDQUORUM, flags, timed, watch
 
 from fedquorum.config.data import Data
 from fedquorum.learning.data.labels import encode_labels, tell_targets
@@ -47,6 +50,20 @@ def measure(read, path: Path) -> tuple[float, float]:
     return time.process_time() - start, (peak - before) / 1024
 
 
+def time_predict(folder: Path) -> None:
+    whole, part, run = folder / "table.csv", folder / "part.csv", folder / "run"
+    pandas.read_csv(whole, nrows=2000).to_csv(part, index=False)
+    job = flags({"data.name": "csv", "data.path": part, "rounds": 1})
+    watch([*FEDQUORUM, "simulate", *job, "--out", run])
+    for title, file in (("predict, 2,000 rows", part), ("predict, all rows", whole)):
+        words = [*FEDQUORUM, "predict", run, file, "--to", file.with_suffix(".predicted.csv")]
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
+            (_, status, usage), seconds = timed(lambda: os.wait4(process.pid, 0))
+        if status:
+            raise SystemExit(f"failed: {words}")
+        print(f"{title:20}{seconds:6.2f} s{usage.ru_maxrss / 1024:6.0f} MiB in all")
+
+
 def main(rows: int = 1_000_000) -> None:
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as name, fresh:
@@ -63,6 +80,7 @@ def main(rows: int = 1_000_000) -> None:
                 f"{title:20}{seconds:6.2f} CPU s ({seconds / base[0]:.1f}x)"
                 f"{memory:6.0f} MiB ({memory / base[1]:.1f}x)"
             )
+        time_predict(folder)
 
 
 if __name__ == "__main__":
